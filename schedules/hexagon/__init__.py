@@ -2,24 +2,11 @@
 
 from tvm_qcom.graph import Graph, Node
 from tvm_qcom.schedules.family import Family, Tuner, choose
-from tvm_qcom.schedules.hexagon import (
-    bilinear,
-    bilinear_float,
-    conv,
-    convert,
-    depthwise,
-    generic,
-    movement,
-    pairwise,
-    pool,
-    qfloat,
-    reduce,
-    selection,
-    softmax,
-    table,
-    words,
-)
+from tvm_qcom.schedules.hexagon import conv, depthwise, generic, movement, qfloat
+from tvm_qcom.schedules.hexagon.elementwise import convert, pairwise, selection, table, words
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
+from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float
 from tvm_qcom.schedules.hexagon.rewrites import (
     operands,
     pooling,

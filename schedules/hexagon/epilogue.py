@@ -13,8 +13,8 @@ import numpy as np
 
 from tvm_qcom.graph import Node, Quant, Tensor
 from tvm_qcom.graph.fixed_point import limits, output_multipliers, output_range, split_multiplier
-from tvm_qcom.schedules.hexagon.adder import Adder
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
 from tvm_qcom.schedules.hexagon.requantize import BYTES, Narrow, Rescale, has_negatives
 from tvm_qcom.schedules.hexagon.vectors import Vectors
 

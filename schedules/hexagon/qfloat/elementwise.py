@@ -10,7 +10,7 @@ import numpy as np
 
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
 from tvm_qcom.schedules.hexagon.lanes import resize_items, shuffle
 from tvm_qcom.schedules.hexagon.qfloat import functions
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import INFINITY, Clamp, Floats, narrow, widen

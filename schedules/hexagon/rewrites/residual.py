@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from tvm_qcom.graph import Graph, Node
 from tvm_qcom.schedules.family import Family
-from tvm_qcom.schedules.hexagon.adder import Adder
 from tvm_qcom.schedules.hexagon.conv import Conv, weights
+from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
+from tvm_qcom.schedules.hexagon.elementwise.pairwise import is_quantized_bytes
 from tvm_qcom.schedules.hexagon.epilogue import Residual
-from tvm_qcom.schedules.hexagon.pairwise import is_quantized_bytes
 
 
 def fuse_residuals(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:

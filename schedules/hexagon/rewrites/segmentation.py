@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from tvm_qcom.graph import Graph, Node
 from tvm_qcom.graph.builder import Builder
-from tvm_qcom.schedules.hexagon.bilinear import blends_bytes
 from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.resize.bilinear import blends_bytes
 
 
 def resize_in_planes(graph: Graph) -> Graph:

@@ -20,8 +20,8 @@ from tvm_qcom.graph.arithmetic import (
 )
 from tvm_qcom.graph.fixed_point import split_multiplier
 from tvm_qcom.schedules.family import Family
-from tvm_qcom.schedules.hexagon.adder import Adder
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
 from tvm_qcom.schedules.hexagon.layout import Layout, as_rows, ceil_div, pixels_per_group
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.requantize import BYTES, Narrow, Rescale, has_negatives, splats

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
-from tvm_qcom.schedules.hexagon.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
 from tvm_qcom.schedules.hexagon.requantize import splats
 
 

@@ -13,7 +13,7 @@ from tvm_qcom.graph import Node
 from tvm_qcom.graph.evaluate import evaluate
 from tvm_qcom.graph.tables import stored_values
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
-from tvm_qcom.schedules.hexagon.flat import Flat, Formula, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Formula, Plan, Step
 from tvm_qcom.schedules.hexagon.lanes import extreme, load_vectors, look_up_wide, pack_table
 from tvm_qcom.schedules.hexagon.requantize import splats
 

@@ -13,9 +13,9 @@ from tvm_qcom.graph import Node, fixed_point
 from tvm_qcom.graph.arithmetic import combine
 from tvm_qcom.graph.tables import stored_values
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.pairwise import Wide, is_quantized_bytes
 from tvm_qcom.schedules.hexagon.lanes import SUFFIX, extreme, load_vectors, look_up, pack_table
-from tvm_qcom.schedules.hexagon.pairwise import Wide, is_quantized_bytes
 from tvm_qcom.schedules.hexagon.requantize import splats
 
 

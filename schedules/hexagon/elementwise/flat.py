@@ -16,9 +16,9 @@ import numpy as np
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.pairwise import is_per_channel
 from tvm_qcom.schedules.hexagon.lanes import tasks_for
 from tvm_qcom.schedules.hexagon.layout import Layout, as_rows, ceil_div
-from tvm_qcom.schedules.hexagon.pairwise import is_per_channel
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import favoured, spread
 from tvm_qcom.schedules.program import Kernel

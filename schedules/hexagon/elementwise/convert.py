@@ -16,7 +16,8 @@ from tvm_qcom.graph import Node, fixed_point
 from tvm_qcom.graph.arithmetic import requantize_multipliers
 from tvm_qcom.graph.tables import stored_values
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
-from tvm_qcom.schedules.hexagon.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.table import Clip
 from tvm_qcom.schedules.hexagon.lanes import (
     SUFFIX,
     high_multiply,
@@ -26,7 +27,6 @@ from tvm_qcom.schedules.hexagon.lanes import (
     resize_items,
 )
 from tvm_qcom.schedules.hexagon.requantize import Clamp, Rescale, has_negatives, splats
-from tvm_qcom.schedules.hexagon.table import Clip
 from tvm_qcom.targets import Target
 
 _INFINITY = 0x7F800000

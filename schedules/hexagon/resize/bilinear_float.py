@@ -14,16 +14,16 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.graph import Node, sampling
-from tvm_qcom.schedules.hexagon.bilinear import (
+from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.lanes import high_multiply, load_vectors
+from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.resize.bilinear import (
     Bilinear,
     blends_bytes,
     lane_weights,
     neighbours,
     real_weights,
 )
-from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import high_multiply, load_vectors
-from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Kernel
 
 _BITS = 22

@@ -15,12 +15,12 @@ import numpy as np
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.arithmetic import pool_counts
 from tvm_qcom.schedules.family import Family
-from tvm_qcom.schedules.hexagon import average
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import accumulate, extreme, load_vectors, tasks_for
 from tvm_qcom.schedules.hexagon.layout import ceil_div, pixels_per_group, round_up
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.hexagon.reduce import worst
+from tvm_qcom.schedules.hexagon.reductions import average
+from tvm_qcom.schedules.hexagon.reductions.reduce import worst
 from tvm_qcom.schedules.hexagon.repitch import deliver, vector_rows
 from tvm_qcom.schedules.hexagon.requantize import Clamp, Narrow, Rescale
 from tvm_qcom.schedules.program import Buffer, Kernel

@@ -15,7 +15,6 @@ import numpy as np
 from tvm_qcom.graph import Node, fixed_point
 from tvm_qcom.graph.arithmetic import reduce_multiplier
 from tvm_qcom.schedules.family import Family
-from tvm_qcom.schedules.hexagon import average, lines
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import (
     SUFFIX,
@@ -26,8 +25,9 @@ from tvm_qcom.schedules.hexagon.lanes import (
     shuffle,
     tasks_for,
 )
-from tvm_qcom.schedules.hexagon.lines import Knobs, Walk
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.reductions import average, lines
+from tvm_qcom.schedules.hexagon.reductions.lines import Knobs, Walk
 from tvm_qcom.schedules.hexagon.repitch import deliver
 from tvm_qcom.schedules.hexagon.requantize import Clamp, Narrow, Rescale, splats
 from tvm_qcom.schedules.program import Buffer, Kernel

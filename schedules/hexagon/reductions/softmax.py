@@ -14,7 +14,6 @@ import numpy as np
 from tvm_qcom.graph import Node, fixed_point, transcendental
 from tvm_qcom.graph.transcendental import SUM_BITS
 from tvm_qcom.schedules.family import Family
-from tvm_qcom.schedules.hexagon import lines
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import (
     fold,
@@ -25,9 +24,10 @@ from tvm_qcom.schedules.hexagon.lanes import (
     resize_items,
     tasks_for,
 )
-from tvm_qcom.schedules.hexagon.lines import Knobs, Walk
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.hexagon.reduce import line_extremes
+from tvm_qcom.schedules.hexagon.reductions import lines
+from tvm_qcom.schedules.hexagon.reductions.lines import Knobs, Walk
+from tvm_qcom.schedules.hexagon.reductions.reduce import line_extremes
 from tvm_qcom.schedules.hexagon.repitch import deliver
 from tvm_qcom.schedules.hexagon.requantize import splats
 from tvm_qcom.schedules.program import Buffer, Kernel

@@ -1,0 +1,1 @@
+"""8-bit ops that combine many items: pools, reductions and softmax."""
