@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tvm_qcom.errors import Error
-
-FFI_VERSIONS = ("0.1.14.post0", "0.1.14.post1")
+from tvm_qcom.ffi_version import check_ffi
 
 # The extension defines these. Until it is loaded, each is a stub that loads it.
 _LAZY = (
@@ -17,17 +15,6 @@ _LAZY = (
     "tvm_qcom.describe",
     "tvm_qcom.load_artifact",
 )
-
-
-def check_ffi() -> None:
-    """Refuse the versions of tvm-ffi with which this TVM crashes."""
-    import tvm_ffi
-
-    if tvm_ffi.__version__ not in FFI_VERSIONS:
-        raise Error(
-            f"apache-tvm-ffi {tvm_ffi.__version__} is installed, and TVM 0.27 crashes with it. "
-            f"Run `pip install apache-tvm-ffi=={FFI_VERSIONS[-1]}`."
-        )
 
 
 def _call_extension(name: str, *args: Any) -> Any:

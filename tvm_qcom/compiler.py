@@ -11,10 +11,10 @@ from typing import Any
 import tvm
 
 from tvm_qcom import frontend, passes, targets
-from tvm_qcom._plugin import check_ffi
 from tvm_qcom.artifact import Artifact, Port
 from tvm_qcom.codegen import Emitted, Progress
 from tvm_qcom.errors import InputError
+from tvm_qcom.ffi_version import check_ffi
 from tvm_qcom.frontend.tir.signature import parameters
 from tvm_qcom.graph import Graph, Tensor
 from tvm_qcom.library import Library

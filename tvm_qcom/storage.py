@@ -12,6 +12,8 @@ import platformdirs
 
 from tvm_qcom.errors import InputError
 
+_SOURCE_SUFFIXES = {".py", ".c", ".h", ".S"}
+
 
 def cache_folder() -> Path:
     """The folder of things that can be made again."""
@@ -54,7 +56,7 @@ def source_digest(*folders: str) -> str:
     """A name for the source files in the given folders of this package, to key caches with."""
     root = Path(__file__).parent
     files = (file for folder in folders for file in sorted((root / folder).rglob("*")))
-    return digest(*(file.read_bytes() for file in files if file.suffix in {".py", ".c", ".h"}))
+    return digest(*(file.read_bytes() for file in files if file.suffix in _SOURCE_SUFFIXES))
 
 
 def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:

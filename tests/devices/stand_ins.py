@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import missing, need_program
-from tvm_qcom import process, targets
-from tvm_qcom.runtime import native, routes, toolchain
-from tvm_qcom.runtime.devices import agent, cross
+from tvm_qcom import process, targets, toolchain
+from tvm_qcom.runtime import native, routes
+from tvm_qcom.runtime.devices import agent
 from tvm_qcom.runtime.devices.shell import Background
+from tvm_qcom.toolchain import cross
 
 HERE = Path(__file__).parent
 QEMUS = {

@@ -19,9 +19,9 @@ from tvm_qcom import Error, process
 from tvm_qcom.doctor import probes
 from tvm_qcom.logs.log import Log
 from tvm_qcom.runtime import native
-from tvm_qcom.runtime.devices import cross
 from tvm_qcom.runtime.network import Network
 from tvm_qcom.runtime.precompile import precompile
+from tvm_qcom.toolchain import cross
 
 WEIGHTS, X = plans.random_rows(8, 1), plans.random_rows(8, 2)
 

@@ -10,10 +10,9 @@ from elftools.elf.elffile import ELFFile
 from tests.devices.stand_ins import put
 from tests.support import model_path, need_program
 from tests.tflite_models import reference
-from tvm_qcom import InputError, process
+from tvm_qcom import InputError, process, toolchain
 from tvm_qcom.artifact import Artifact
-from tvm_qcom.runtime import toolchain
-from tvm_qcom.runtime.devices import cross
+from tvm_qcom.toolchain import cross
 
 
 @pytest.mark.parametrize("target", ["hexagon", "adreno"])

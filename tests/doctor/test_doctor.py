@@ -12,7 +12,7 @@ import pytest
 from tests.devices.stand_ins import arm_driver, put, serving
 from tests.support import need_program
 from tvm_qcom import process
-from tvm_qcom.runtime.devices import cross
+from tvm_qcom.toolchain import cross
 
 BUILD = "CDSP.HT.2.5.c3-00134-KODIAK-1"
 

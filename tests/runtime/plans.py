@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tvm_qcom import toolchain
 from tvm_qcom.artifact import Artifact, Port, hexagon
 from tvm_qcom.artifact.hexagon import Arg, Step
-from tvm_qcom.runtime import skel, toolchain
+from tvm_qcom.toolchain import skel
 
 KERNELS = ("add", "where", "spin", "parallel", "misbehave")
 ORDERS = ("behave", "fail", "wild_store", "recurse", "store", "load", "store_scratch")

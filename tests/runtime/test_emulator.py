@@ -11,8 +11,9 @@ from elftools.elf.elffile import ELFFile
 
 from tests.runtime import plans
 from tests.support import need_program
-from tvm_qcom import targets
-from tvm_qcom.runtime import emulator, skel, toolchain
+from tvm_qcom import targets, toolchain
+from tvm_qcom.runtime import emulator
+from tvm_qcom.toolchain import skel
 
 CANNOT_LOAD, NO_SYMBOL, NO_SIGNATURE, CRASHED, GONE = 0x80000406, 0x80000442, 0x80000481, 0x68, 0x27
 ECHO, HVX_UNLOCKED, HVX_LOCKED, HVX_HOARD, DEEP_STACK, VTCM = range(2, 8)

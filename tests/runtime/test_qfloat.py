@@ -12,11 +12,12 @@ import tvm_qcom
 from tests import sanitizers
 from tests.runtime import plans
 from tests.runtime import qfloat_reference as rules
+from tvm_qcom import toolchain
 from tvm_qcom.artifact import Port
 from tvm_qcom.artifact.hexagon import Arg, Step
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime import skel, toolchain
 from tvm_qcom.runtime.network import Network
+from tvm_qcom.toolchain import skel
 
 ROWS = 14
 PROLOGUE = """

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.runtime import plans
-from tvm_qcom import Error
+from tvm_qcom import Error, toolchain
 from tvm_qcom.artifact import Port
 from tvm_qcom.artifact.hexagon import Arg, Step
-from tvm_qcom.runtime import skel, toolchain
 from tvm_qcom.runtime.network import Network
+from tvm_qcom.toolchain import skel
 
 C_TYPES = {"float16": "__fp16", "float32": "float", "float64": "double"}
 C_TYPES |= {"int32": "int", "uint32": "unsigned", "int64": "long long"}

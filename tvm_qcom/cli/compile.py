@@ -7,7 +7,7 @@ import tvm_qcom
 from tvm_qcom import report, targets
 from tvm_qcom.cli import options, output
 from tvm_qcom.errors import InputError
-from tvm_qcom.runtime.devices import cross
+from tvm_qcom.toolchain import cross
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

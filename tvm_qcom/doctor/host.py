@@ -3,12 +3,12 @@
 import sys
 from importlib import metadata
 
-from tvm_qcom import process
-from tvm_qcom._plugin import check_ffi
+from tvm_qcom import process, toolchain
 from tvm_qcom.doctor import probes
 from tvm_qcom.doctor.findings import Checks
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime import emulator, native, opencl_standin, toolchain
+from tvm_qcom.ffi_version import check_ffi
+from tvm_qcom.runtime import emulator, native, opencl_standin
 
 _SECONDS = 60
 

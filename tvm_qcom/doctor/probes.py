@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tvm_qcom import toolchain
 from tvm_qcom.artifact import Artifact, Port, adreno
 from tvm_qcom.artifact import hexagon as dsp
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime import skel, toolchain
+from tvm_qcom.toolchain import skel
 
 _TASK_WORDS = 32
 _OPENCL = """

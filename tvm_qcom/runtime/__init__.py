@@ -1,1 +1,1 @@
-"""Sessions with devices, and the native code that is built for them at use time."""
+"""Sessions with devices and emulators, and artifacts that run in them."""

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tvm_qcom import storage, targets
+from tvm_qcom import storage, targets, toolchain
 from tvm_qcom.artifact import Artifact
 from tvm_qcom.errors import Error, InputError
-from tvm_qcom.runtime import routes, toolchain
-from tvm_qcom.runtime.devices import cross
+from tvm_qcom.runtime import routes
+from tvm_qcom.toolchain import cross
 
 _ARTIFACT = "model.bin"
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from tvm_qcom import storage
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime import native, toolchain
+from tvm_qcom.runtime import native
 from tvm_qcom.targets import Target
-
-_GUEST = toolchain.SOURCES / "emulator" / "guest"
+from tvm_qcom.toolchain import guest
 
 
 def qemu() -> str:
@@ -24,22 +23,11 @@ def qemu() -> str:
     )
 
 
-def _build_pd() -> bytes:
-    # Every QEMU runs v67. The PD has no vector code, which would be counted as the skel's.
-    flags = ("-fno-pic", *toolchain.WARNINGS, "-I", toolchain.SOURCES / "include")
-    sources = sorted(path for path in _GUEST.iterdir() if path.suffix in {".c", ".S"})
-    objects = [
-        toolchain.compile_hexagon(source, *flags, version=67, hvx=False) for source in sources
-    ]
-    return toolchain.link_hexagon(objects, "-static")
-
-
 def environment(target: Target, folder: Path) -> dict[str, str]:
     """Variables under which a process finds an emulated ``target``. Writes into ``folder``."""
     program = qemu()
-    key = toolchain.cache_key("emulator", "dsp", "core")
     pd = folder / "hexagon-pd"
-    storage.write_atomically(pd, storage.cached("emulator", key, _build_pd), mode=0o777)
+    storage.write_atomically(pd, guest.program(), mode=0o777)
     return {
         "TVM_QCOM_FASTRPC_LIB": str(native.library("standin")),
         "TVM_QCOM_QEMU": program,

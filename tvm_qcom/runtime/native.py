@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from tvm_qcom import storage
-from tvm_qcom._plugin import check_ffi
 from tvm_qcom.errors import Error
+from tvm_qcom.ffi_version import check_ffi
 
 
 def library(name: str) -> Path:

@@ -11,8 +11,8 @@ import tvm
 from tvm import rpc
 
 from tvm_qcom import targets
-from tvm_qcom._plugin import check_ffi
 from tvm_qcom.errors import Error, InputError
+from tvm_qcom.ffi_version import check_ffi
 from tvm_qcom.runtime import routes, timing
 
 _REMOTE_ERROR = re.compile(r"Error caught from RPC call:\n(bad input: )?(.*)", re.DOTALL)

@@ -9,12 +9,12 @@ from tvm_qcom.artifact.hexagon import Arg, Step, guard_bytes, sections
 from tvm_qcom.codegen import Emitted, Progress, arena
 from tvm_qcom.codegen.hexagon import lowering, objects, stalls, traffic
 from tvm_qcom.errors import InputError
-from tvm_qcom.runtime import skel
 from tvm_qcom.schedules.hexagon import generic
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.layout import round_up
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.toolchain import skel
 
 
 def emit(program: HexagonProgram, progress: Progress) -> Emitted:

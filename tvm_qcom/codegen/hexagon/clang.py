@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tvm_qcom.codegen.hexagon import lowering, qfloat, stalls
-from tvm_qcom.runtime.toolchain import zig
+from tvm_qcom.toolchain import zig
 
 # The schedules decide what is unrolled and vectorized.
 _OPTIMIZE = ("-O2", "-fno-unroll-loops", "-fno-vectorize", "-fno-slp-vectorize", "-fPIC", "-G0")

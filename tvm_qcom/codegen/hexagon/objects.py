@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import tvm
 
-from tvm_qcom import storage
+from tvm_qcom import storage, toolchain
 from tvm_qcom.codegen import Progress
 from tvm_qcom.codegen.hexagon import clang, lookahead, lowering, qfloat
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime import toolchain
 from tvm_qcom.schedules.program import Kernel
 
 _IN_TVM = threading.Lock()

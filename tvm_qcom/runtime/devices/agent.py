@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from tvm_qcom import storage
 from tvm_qcom.errors import InputError
-from tvm_qcom.runtime.devices import cross
 from tvm_qcom.runtime.devices.adb import Adb
 from tvm_qcom.runtime.devices.machine import Machine, identify
 from tvm_qcom.runtime.devices.shell import Background, Shell
 from tvm_qcom.runtime.devices.ssh import Ssh
+from tvm_qcom.toolchain import cross
 
 NAME = "tvm-qcom-agent"
 LISTENING = r"listens on (\S+):(\d+) with the key '(.*)'"

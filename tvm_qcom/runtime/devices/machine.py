@@ -4,9 +4,9 @@ import re
 from typing import NamedTuple
 
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime.devices.cross import ABIS, Abi
 from tvm_qcom.runtime.devices.shell import Shell
 from tvm_qcom.socs import SOCS, Soc
+from tvm_qcom.toolchain.cross import ABIS, Abi
 
 _SURVEY = r"""
 say android "$(getprop ro.product.cpu.abi)"

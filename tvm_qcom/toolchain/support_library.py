@@ -10,8 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tvm_qcom import storage
-from tvm_qcom.runtime import toolchain
+from tvm_qcom import storage, toolchain
 
 _TARGET = ("-target", "hexagon-linux-musl", "-mcpu", "hexagonv66", "-O", "ReleaseFast", "-fPIC")
 _EXPORTER = re.compile(r"^pub inline fn symbol\(.*\{$", re.MULTILINE)
@@ -62,7 +61,7 @@ def _musl_source(symbol: str) -> Path | None:
 
 
 def _cached(build: Callable[..., bytes], *args: Any) -> bytes:
-    key = storage.digest(toolchain.version(), Path(__file__).read_bytes(), repr(args))
+    key = storage.digest(toolchain.cache_key(), repr(args))
     return storage.cached("dsp", key, lambda: build(*args))
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from tvm_qcom import storage
+from tvm_qcom import storage, toolchain
 from tvm_qcom.errors import Error
-from tvm_qcom.runtime import support_library, toolchain
+from tvm_qcom.toolchain import support_library
 
 LAYOUT = (
     *("-shared", "-Bsymbolic", "--hash-style=sysv", "-z", "max-page-size=4096", "-z", "norelro"),

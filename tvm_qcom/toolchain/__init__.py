@@ -1,4 +1,7 @@
-"""The cross compiler and linker, which come with the ``ziglang`` package."""
+"""Native code that is built at use time, with the compiler and linker of the ``ziglang`` package.
+
+This module runs them. Each of the others builds one thing, for code generation or for a device.
+"""
 
 import functools
 import importlib.metadata
@@ -15,7 +18,6 @@ SOURCES = Path(__file__).parents[1] / "runtime_ext"
 """The native sources, which are installed with the package."""
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
-_RECIPES = ("toolchain", "skel", "emulator")
 
 
 def zig_folder() -> Path:
@@ -31,12 +33,10 @@ def version() -> str:
     return importlib.metadata.version("ziglang")
 
 
-@functools.cache
 def cache_key(*folders: str) -> str:
     """A name for what this package builds from the given folders of ``runtime_ext``."""
-    files = sorted(path for folder in folders for path in (SOURCES / folder).rglob("*.[chS]"))
-    recipes = [Path(__file__).with_name(f"{name}.py") for name in _RECIPES]
-    return storage.digest(version(), *(path.read_bytes() for path in (*files, *recipes)))
+    sources = (f"{SOURCES.name}/{folder}" for folder in folders)
+    return storage.digest(version(), storage.source_digest("toolchain", *sources))
 
 
 def zig(*args: process.Argument, cwd: process.Argument | None = None) -> bytes:

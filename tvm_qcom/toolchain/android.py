@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from tvm_qcom import toolchain
 from tvm_qcom.errors import InputError
-from tvm_qcom.runtime import support_library, toolchain
+from tvm_qcom.toolchain import support_library
 
 _OWN = toolchain.SOURCES / "android"
 _HEADERS = (

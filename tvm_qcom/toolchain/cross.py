@@ -5,9 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tvm_qcom import process, storage
-from tvm_qcom.runtime import toolchain
-from tvm_qcom.runtime.devices import android
+from tvm_qcom import process, storage, toolchain
+from tvm_qcom.toolchain import android
 
 LIBRARY = "libtvm_qcom.so"
 
@@ -65,10 +64,7 @@ def _cached(abi: Abi, what: str, make: Callable[[], bytes]) -> bytes:
     ndk = android.ndk_clang() if abi.is_android else None
     compiler = process.run([ndk, "--version"]).stdout if ndk else b""
     sources = toolchain.cache_key("agent", "android", "core", "dsp", "include")
-    recipes = (Path(file).read_bytes() for file in (__file__, android.__file__))
-    return storage.cached(
-        "cross", storage.digest(what, abi.name, compiler, sources, *recipes), make
-    )
+    return storage.cached("cross", storage.digest(what, abi.name, compiler, sources), make)
 
 
 def agent(abi: Abi) -> bytes:

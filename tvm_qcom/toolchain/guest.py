@@ -1,0 +1,19 @@
+"""Builds the program that runs in QEMU as the emulator's protection domain (PD)."""
+
+from tvm_qcom import storage, toolchain
+
+_SOURCES = toolchain.SOURCES / "emulator" / "guest"
+
+
+def _build() -> bytes:
+    # Every QEMU runs v67. The PD has no vector code, which would be counted as the skel's.
+    flags = ("-fno-pic", *toolchain.WARNINGS, "-I", toolchain.SOURCES / "include")
+    sources = sorted(path for path in _SOURCES.iterdir() if path.suffix in {".c", ".S"})
+    objects = [
+        toolchain.compile_hexagon(source, *flags, version=67, hvx=False) for source in sources
+    ]
+    return toolchain.link_hexagon(objects, "-static")
+
+
+def program() -> bytes:
+    return storage.cached("emulator", toolchain.cache_key("emulator", "dsp", "core"), _build)
