@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TVM_QCOM_HOME", str(Path(__file__).parents[1] / "build" / "test-home"))
-os.environ.pop("TVM_QCOM_DEVICE", None)
+for name in ("TVM_QCOM_DEVICE", "ANDROID_SERIAL_NUMBER"):
+    os.environ.pop(name, None)
 for name in ("OMP_NUM_THREADS", "TVM_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 # A background job starts with Ctrl-C ignored, and would pass that on to the commands under test.

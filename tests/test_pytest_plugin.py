@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import need_program
+from tvm_qcom import InputError
 
 TESTS = """
 import sys
@@ -29,3 +32,10 @@ def test_a_users_tests_get_the_session_that_options_name(tmp_path):
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith("..E "), done.stdout
     assert "unknown target 'mali'" in done.stdout
+
+
+def test_the_old_variable_names_the_device(monkeypatch, request):
+    monkeypatch.setenv("ANDROID_SERIAL_NUMBER", "nowhere://else,second")
+    session = request.getfixturevalue("hexagon_launcher").create_session()
+    with pytest.raises(InputError, match="nowhere://else"), session:
+        pass

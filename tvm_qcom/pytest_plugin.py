@@ -4,6 +4,7 @@ pytest loads this file in every project that has the package installed, so it im
 a test asks for a session.
 """
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,16 @@ def adreno_target(pytestconfig: pytest.Config) -> str:
     return pytestconfig.getoption("adreno_target")
 
 
+@pytest.fixture
+def hexagon_launcher(pytestconfig: pytest.Config) -> Iterator[Any]:
+    """A ``HexagonLauncher``, for a test that opens its own sessions."""
+    from tvm_qcom.compat.launcher import HexagonLauncher
+
+    launcher = HexagonLauncher(_device(pytestconfig))
+    yield launcher
+    launcher.stop_server()
+
+
 @pytest.fixture(scope="module")
 def hexagon_session(hexagon_target: str, pytestconfig: pytest.Config) -> Iterator[Any]:
     """An open session with a DSP, shared by the tests of a file."""
@@ -46,8 +57,16 @@ def adreno_session(adreno_target: str, pytestconfig: pytest.Config) -> Iterator[
     yield from _session(adreno_target, pytestconfig)
 
 
+def _device(config: pytest.Config) -> str | None:
+    """The option, else the variable with which TVM's own Hexagon tests named a device."""
+    from tvm_qcom.compat.launcher import device_uri
+
+    serials = os.environ.get("ANDROID_SERIAL_NUMBER", "")
+    return config.getoption("qcom_device") or device_uri(serials.split(",")[0].strip())
+
+
 def _session(target: str, config: pytest.Config) -> Iterator[Any]:
     from tvm_qcom.compat.launcher import Session
 
-    with Session(target, config.getoption("qcom_device")) as session:
+    with Session(target, _device(config)) as session:
         yield session

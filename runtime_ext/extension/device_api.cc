@@ -60,6 +60,14 @@ void* DeviceAPI::AllocDataSpace(DLDevice device, size_t size, size_t, DLDataType
   return buffer;
 }
 
+// Between calls, a tensor of either Hexagon scope is in ordinary memory: VTCM is kept for kernels.
+void* DeviceAPI::AllocDataSpace(DLDevice device, int rank, const int64_t* shape, DLDataType type,
+                                ffi::Optional<ffi::String> scope) {
+  std::string name = scope.value_or("");
+  if (processor_ == TQ_HEXAGON && (name == "global.vtcm" || name == "global.ddr")) scope = "global";
+  return tvm::runtime::DeviceAPI::AllocDataSpace(device, rank, shape, type, scope);
+}
+
 void DeviceAPI::FreeDataSpace(DLDevice, void* data) { tq_buffer_free(AsBuffer(data)); }
 
 void DeviceAPI::CopyDataFromTo(const void* from, size_t from_offset, void* to, size_t to_offset,

@@ -65,7 +65,8 @@ class DeviceAPI : public tvm::runtime::DeviceAPI {
 
   void SetDevice(DLDevice) override {}
   void GetAttr(DLDevice device, tvm::runtime::DeviceAttrKind kind, ffi::Any* result) override;
-  using tvm::runtime::DeviceAPI::AllocDataSpace;
+  void* AllocDataSpace(DLDevice device, int rank, const int64_t* shape, DLDataType type,
+                       ffi::Optional<ffi::String> scope) override;
   void* AllocDataSpace(DLDevice device, size_t size, size_t alignment, DLDataType hint) override;
   void FreeDataSpace(DLDevice device, void* data) override;
   void StreamSync(DLDevice, TVMStreamHandle) override {}

@@ -55,7 +55,9 @@ def _(name):
         relax.VirtualMachine("no module", tvm.cpu())
 
 
-@keeps("tvm.__getattr__", "tvm.contrib.__getattr__", "tvm.te.__getattr__")
+@keeps(
+    "tvm.__getattr__", "tvm.contrib.__getattr__", "tvm.runtime.__getattr__", "tvm.te.__getattr__"
+)
 def _(name):
     package = name.removesuffix(".__getattr__")
     with pytest.raises(AttributeError, match=f"^module '{package}' has no attribute 'nothing'$"):
@@ -77,8 +79,9 @@ def _(name):
 
 @keeps("tvm.IRModule.from_expr")
 def _(name):
-    kernel = doubling_kernel()
-    tvm.ir.assert_structural_equal(tvm.IRModule.from_expr(kernel), STOCK[name](kernel))
+    importlib.import_module("tvm.relay")
+    for function in (doubling_kernel(), doubling_module()["main"]):
+        assert tvm.IRModule.from_expr(function)["main"].same_as(STOCK[name](function)["main"])
 
 
 @keeps("tvm.IRModule.__init__", "tvm.IRModule.__setitem__")
@@ -106,8 +109,16 @@ def _(name):
 
 
 @keeps(
-    *("tvm.cl", "tvm.target.hexagon", "tvm.target.adreno", "tvm.runtime.Tensor.asnumpy"),
-    *("tvm.relax.Function.ret_type", "tvm.ir.Expr.checked_type", "tvm.ir.Var.name_hint"),
+    "tvm.cl",
+    "tvm.target.hexagon",
+    "tvm.target.adreno",
+    "tvm.runtime.Tensor.asnumpy",
+    "tvm.IRModule.astext",
+    "tvm.relax.Function.ret_type",
+    "tvm.relax.Function.type_params",
+    "tvm.ir.Expr.checked_type",
+    "tvm.ir.Var.name_hint",
+    "tvm.ir.Var.type_annotation",
 )
 def _(name):
     assert STOCK[name] is None
@@ -165,8 +176,12 @@ def test_the_layer_steps_aside_for_a_tvm_that_has_relay(tmp_path):
         ("tvm.te.create_schedule", "te.create_prim_func"),
         ("from tvm.te import create_schedule", "tvm.s_tir.Schedule"),
         ("from tvm.relay import quantize", "tvm-qcom quantize"),
-        ("import tvm.relay.testing", "from_onnx"),
-        ("tvm.relay.frontend.from_pytorch", "from_exported_program"),
+        ("import tvm.relay.testing.resnet", "from_onnx"),
+        ("from tvm.relay.op.contrib import clml", "the target 'adreno'"),
+        ("from tvm.driver.tvmc import compiler", "the tvm-qcom command"),
+        ("from tvm.script import tir", "tvm.script.tirx"),
+        ("from tvm.testing import parameters", "pytest.mark.parametrize"),
+        ("tvm.relay.Any", "fixed sizes"),
         ("tvm.relay.frontend.from_keras", "ONNX or TFLite"),
         ("tvm.relay.nn.conv3d", "tvm.relax.op.nn.conv3d"),
         ("tvm.relay.transform.FuseOps", "tvm.relax.transform.FuseOps"),

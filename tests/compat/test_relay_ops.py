@@ -8,6 +8,7 @@ import tvm
 from numpy.lib.stride_tricks import sliding_window_view
 from tvm import relay
 from tvm.relay import const, nn, qnn
+from tvm.runtime.vm import VirtualMachine
 
 from tvm_qcom import InputError
 
@@ -41,6 +42,12 @@ def deconvolve(x, w):
     return convolve(spread, w.transpose(1, 0, 2, 3)[:, :, ::-1, ::-1], pad=1)
 
 
+def in_blocks(x, size):
+    """NCHW as NCHW{size}c."""
+    padded = np.pad(x, [(0, 0), (0, -x.shape[1] % size), (0, 0), (0, 0)])
+    return padded.reshape(1, -1, size, *x.shape[2:]).transpose(0, 1, 3, 4, 2)
+
+
 def rescale(sums, scales, zero_point, dtype, *, away=False):
     def one(value, scale):
         exact = int(value) * Fraction(float(scale))
@@ -55,7 +62,18 @@ def float_cases(x):
     hwio = {"data_layout": "NHWC", "kernel_layout": "HWIO", "out_layout": "NCHW"}
     nhwc = relay.transpose(x, (0, 2, 3, 1))
     rows, centred = X.reshape(1, 24, 6), X - X.mean(1, keepdims=True)
+    pairs = relay.layout_transform(x, "NCHW", "NCHW2c")
+    blocked_w = const(W.reshape(2, 2, 2, 3, 3).transpose(0, 2, 3, 4, 1))
+    blocks = {"data_layout": "NCHW2c", "kernel_layout": "OIHW2o"}
+    scattered = X.copy()
+    scattered[0, [3, 1]] += X[0, :2]
     return [
+        (pairs, in_blocks(X, 2)),
+        (relay.layout_transform(pairs, "NCHW2c", "NHWC"), X.transpose(0, 2, 3, 1)),
+        (relay.layout_transform(pairs, "NCHW2c", "NCHW3c"), in_blocks(X, 3)),
+        (nn.conv2d(pairs, blocked_w, groups=2, **blocks), in_blocks(convolve(X, W), 2)),
+        (nn.max_pool2d(pairs, 3, layout="NCHW2c"), in_blocks(windows(X, 3).max((4, 5)), 2)),
+        (relay.scatter_nd(x, const([[0, 0], [3, 1]]), const(X[0, :2]), "add"), scattered),
         ((x + 1) * x / const(2.0) - (-x), (X + 1) * X / 2 + X),
         (relay.maximum(relay.exp(x), relay.sigmoid(x)), np.exp(X)),
         (relay.clip(x, a_min=0, a_max=1), X.clip(0, 1)),
@@ -124,9 +142,7 @@ def quantized_cases(q):
         (qnn.batch_matmul(cubes, cubes, zp, zp, half, half), squares),
         (qnn.dequantize(q, half, zp), real),
         (qnn.quantize(qnn.dequantize(q, half, zp), half, zp, out_dtype="uint8"), Q),
-        (qnn.add(q, q, half, zp, half, zp, one, zp), Q),
-        (qnn.subtract(q, q, one, zp, half, zp, half, zp), Q),
-        (qnn.mul(q, q, one, zp, one, zp, one, zero), (centred**2).clip(0, 255).astype(np.uint8)),
+        (relay.fixed_point_multiply(conv, 3 << 29, -2), rescale(sums, 3 / 16, 0, np.int32)),
         (
             qnn.concatenate([q, q], [half, one], [zp, zp], one, zp, 1),
             np.concatenate([rescale(centred, 0.5, 120, np.uint8), Q], 1),
@@ -155,6 +171,24 @@ def test_ops_equal_numpy(cases, data, target, request):
         np.testing.assert_allclose(
             result.numpy(), wanted, tolerance, tolerance / 10, err_msg=f"case {index}", strict=True
         )
+
+
+@pytest.mark.parametrize("target", ["llvm", "hexagon"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_quantized_arithmetic_rounds_as_relay_did(dtype, target, hexagon_session):
+    """Each operand of a sum is rounded on its own, with halves up. Every pair of bytes is tried."""
+    values, limits = np.arange(256).astype(dtype), np.iinfo(dtype)
+    a, b = (relay.var(name, shape=(256, 256), dtype=dtype) for name in "ab")
+    quant = [const(number) for number in (0.75, 3, 2.5, 100, 2.0, 20)]
+    ops = relay.Tuple([op(a, b, *quant) for op in (qnn.add, qnn.subtract, qnn.mul)])
+    lib = relay.build(ops, target)
+    machine = VirtualMachine(lib, tvm.cpu() if target == "llvm" else hexagon_session.device)
+    results = machine.run(*np.meshgrid(values, values))
+    x, y = np.meshgrid(values.astype(int) - 3, values.astype(int) - 100)
+    left, right, product = (np.floor(real / 2 + 0.5) for real in (x * 0.75, y * 2.5, x * y * 1.875))
+    for result, exact in zip(results, (left + right, left - right, product), strict=True):
+        np.testing.assert_array_equal(result.numpy(), (exact + 20).clip(limits.min, limits.max))
+    assert target == "llvm" or all(op["vectorized"] for op in lib.lib.report["ops"])
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
@@ -189,5 +223,11 @@ def test_mistakes_are_named():
         relay.Function([x], nn.dense(x, w, units=2))
     with pytest.raises(InputError, match="no Relay tensor"):
         nn.relu(X)
+    with pytest.raises(InputError, match=r"add does not take Tensor\[\(1, 4\), float32\], Tensor"):
+        x + const(V[:3])
+    with pytest.raises(InputError, match="5 is no int8"):
+        x.astype("int8") * 0.5
+    with pytest.raises(InputError, match="cannot have the layout NCHW4c"):
+        nn.max_pool2d(x, layout="NCHW4c")
     with pytest.raises(InputError, match="not a variable"):
         qnn.quantize(x, relay.var("scale", shape=()), const(0))

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tvm import relax, relay, te
 from tvm.contrib import graph_executor, ndk, utils
 from tvm.contrib.hexagon.build import HexagonLauncher
+from tvm.contrib.hexagon.pytest_plugin import aot_host_target, aot_target  # noqa: F401
+from tvm.driver.tvmc.transform import apply_graph_transforms
 from tvm.relay.backend import Executor, Runtime
+from tvm.relay.testing.init import Xavier
+from tvm.runtime.vm import VirtualMachine
 
 import tvm_qcom
 from tests.support import model_path, need_program
@@ -113,7 +119,7 @@ def test_a_hexagon_test_with_the_launcher():
         assert str(by_stock_client.time_evaluator("run", session.device)()) == str(cost)
         for name, array, message in [
             ("data", image[:, 1:], r"float32\[1, 7, 8, 4\]"),
-            ("data", image.astype(np.int8), "astype"),
+            ("data", image.astype(np.complex64), "astype"),
             ("datum", image, "inputs are 'data', 'weight'"),
         ]:
             with pytest.raises(tvm_qcom.InputError, match=message):
@@ -123,10 +129,83 @@ def test_a_hexagon_test_with_the_launcher():
         session.upload("net.so")
 
 
+@tvm.testing.requires_hexagon()
+def test_an_aot_test_against_llvm(hexagon_launcher, aot_target, aot_host_target):  # noqa: F811
+    x = relay.var("x", shape=(3, 40), dtype="uint8")
+    scales = [relay.const(number) for number in (0.5, 4, 0.25, -3)]
+    mod = tvm.IRModule.from_expr(relay.qnn.requantize(x, *scales))
+    target = tvm.target.Target(aot_target, host=aot_host_target)
+    for_dsp, for_cpu = (
+        relay.build(mod, each, executor=Executor("aot"), mod_name="mine")
+        for each in (target, "llvm")
+    )
+    values = RNG.integers(0, 60, (3, 40))  # As int64, which set_input casts.
+    with hexagon_launcher.create_session() as session:
+        assert session.is_simulator()
+        for_dsp.export_library("net.so")
+        path = session.upload("net.so", "aot.so")
+        loaded = session.load_module(path)
+        for net in (
+            session.get_aot_executor(path),
+            graph_executor.GraphModule(loaded["mine"](session.device)),
+            tvm.runtime.executor.AotModule(for_cpu["mine"](tvm.cpu(0))),
+        ):
+            net.run(x=values)
+            np.testing.assert_array_equal(net.get_output(0).numpy(), (values - 4) * 2 - 3)
+        for lossy in (values + 250, values / 7):
+            with pytest.raises(tvm_qcom.InputError, match="astype"):
+                net.set_input("x", lossy)
+        for module in (loaded, for_cpu):
+            with pytest.raises(AttributeError, match="yours"):
+                module["yours"]
+
+
+def test_a_kernel_and_its_tensors_may_ask_for_vtcm(hexagon_session):
+    a = te.placeholder((1024,), "int8", "a")
+    sch = tvm.s_tir.Schedule(te.create_prim_func([a, te.compute(a.shape, lambda i: -a[i], "b")]))
+    outer, _ = sch.split(sch.get_loops("b")[0], [8, 128])
+    sch.compute_at(sch.cache_read("b", 0, "global.vtcm"), outer)
+    module = hexagon_session.load_module(tvm.compile(sch.mod, tvm.target.hexagon("v68")))
+    values = integers(1024, "int8")
+    x = tvm.runtime.ndarray.array(values, hexagon_session.device, "global.vtcm")
+    y = tvm.nd.empty((1024,), "int8", hexagon_session.device, "global.ddr")
+    module(x, y)
+    np.testing.assert_array_equal(y.numpy(), -values)
+
+
+@tvm.testing.requires_opencl
+@tvm.testing.parametrize_targets("opencl -device=adreno")
+def test_a_texture_test_with_the_vm(target, adreno_session):
+    data = relay.var("data", shape=(1, 2, 6, 6, 4))
+    weight, bias = relay.var("weight", shape=(8, 8, 3, 3)), relay.var("bias", shape=(8, 1, 1))
+    conv = relay.nn.conv2d(data, weight, data_layout="NCHW4c", out_layout="NCHW")
+    function = relay.Function([data, weight, bias], relay.op.add(conv, bias))
+    params = {"weight": np.zeros(weight.shape, "float32"), "bias": np.ones(bias.shape, "float32")}
+    for name, array in params.items():
+        Xavier()(name, array)
+    assert 0.15 < params["weight"].max() < (3 / 72) ** 0.5 and not params["bias"].any()
+    with relay.transform.LayoutConfig():
+        mod = relay.transform.recast(function, "float32", "float32")
+    compiled = relay.vm.compile(mod, target=target, target_host="llvm", params=params)
+    compiled.mod.export_library("vm.so", fcompile=ndk.create_shared)
+    dev = adreno_session.cl(0)
+    vm = VirtualMachine(adreno_session.load_module(adreno_session.upload("vm.so")), dev, "naive")
+    image = RNG.standard_normal(data.shape).astype("float32")
+    vm.set_input("main", data=tvm.nd.array(image, dev), **params)
+    vm.invoke_stateful("main")
+    nhwc = image.transpose(0, 2, 3, 1, 4).reshape(1, 6, 6, 8)
+    expected = convolve(nhwc, params["weight"].transpose(2, 3, 1, 0)).transpose(0, 3, 1, 2)
+    np.testing.assert_allclose(vm.get_outputs()[0].asnumpy(), expected, atol=1e-5)
+    with pytest.raises(tvm_qcom.InputError, match="takes 1 input"):
+        vm.set_input("main", image=image)
+
+
 def test_the_adreno_tutorial_in_half_precision(adreno_session):
     mod, params, image, expected = float_network()
     layouts = relay.transform.ConvertLayout({"nn.conv2d": ["NCHW4c", "OIHW4o"]})
-    mod = tvm.transform.Sequential([layouts, relay.transform.ToMixedPrecision()])(mod)
+    mod = tvm.transform.Sequential([layouts, relay.transform.SimplifyExpr()])(mod)
+    half = {"mixed_precision": True, "mixed_precision_calculation_type": "float16"}
+    mod = apply_graph_transforms(mod, half)
     params = relay.load_param_dict(relay.save_param_dict(params))
     host = "llvm -mtriple=arm64-linux-android"
     with relay.build_config(opt_level=3):
@@ -185,13 +264,60 @@ def test_from_tflite_equals_litert(target, hexagon_session):
     np.testing.assert_array_equal(net.get_output(0).numpy(), oracle.get_tensor(result["index"]))
 
 
+ONNX_MODEL = """
+    <ir_version: 8, opset_import: ["" : 13]>
+    net (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, 2, 3, -4}> {
+        product = MatMul(x, w)
+        y = Tanh(product)
+    }"""
+
+
+def onnx_model(x):
+    """The same in NumPy."""
+    return np.tanh(x @ [[1, 2], [3, -4]])
+
+
+def test_relay_ops_extend_an_imported_model(hexagon_session):
+    mod, _ = relay.frontend.from_onnx(onnx.parser.parse_model(ONNX_MODEL), {"x": (3, 2)})
+    f = mod["main"]
+    both = relay.Tuple([relay.nn.softmax(f.body), f.params[0]])
+    mod["main"] = relay.Function(f.params, both, None, f.type_params, f.attrs)
+    assert "softmax" in mod.astext(show_meta_data=False)
+    body = mod["main"].body
+    joined = relay.concatenate([relay.TupleGetItem(body, index) for index in (1, 0)], axis=1)
+    mod = tvm.IRModule.from_expr(relay.Function(relay.analysis.free_vars(body), joined))
+
+    x = RNG.standard_normal((3, 2)).astype(np.float32)
+    odds = np.exp(onnx_model(x))
+    expected = np.concatenate([x, odds / odds.sum(1, keepdims=True)], 1)
+    on_dsp = relay.create_executor("graph", mod, hexagon_session.device, "hexagon").evaluate()(x)
+    bound = relay.build_module.bind_params_by_name(mod["main"], {"x": x})
+    for result in (on_dsp, relay.create_executor().evaluate(bound)()):
+        np.testing.assert_allclose(result.numpy(), expected, atol=1e-4)
+
+
+def test_from_pytorch_goes_through_pytorchs_exporter(monkeypatch):
+    """PyTorch is no dependency, so an exporter that knows one model stands in."""
+
+    def export(model, examples, file, *, input_names, dynamo):
+        text = model.replace("N,", f"{len(examples[0])},").replace("] x)", f"] {input_names[0]})")
+        file.write(onnx.parser.parse_model(text.replace("(x,", "(input0,")).SerializeToString())
+
+    exporter = types.SimpleNamespace(export=export)
+    torch = types.SimpleNamespace(zeros=np.zeros, float32=np.float32, onnx=exporter)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    mod, _ = relay.frontend.from_pytorch(ONNX_MODEL, [("input0", (5, 2))])
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(tvm_qcom.Error, match="needs PyTorch"):
+        relay.frontend.from_pytorch(ONNX_MODEL, [("input0", (5, 2))])
+    monkeypatch.undo()
+    x = RNG.standard_normal((5, 2))
+    result = relay.create_executor(mod=mod).evaluate()(input0=x)
+    np.testing.assert_allclose(result.numpy(), onnx_model(x), atol=1e-5)
+
+
 def test_from_onnx_equals_onnx_runtime():
-    model = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["" : 13]>
-        net (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, 2, 3, -4}> {
-            product = MatMul(x, w)
-            y = Tanh(product)
-        }""")
+    model = onnx.parser.parse_model(ONNX_MODEL)
     x = RNG.standard_normal((3, 2)).astype(np.float32)
     (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     mod, params = relay.frontend.from_onnx(model, {"x": x.shape}, freeze_params=True)

@@ -11,6 +11,7 @@ import tvm
 from tvm.rpc.base import RPC_SESS_MASK
 
 from tvm_qcom import compiler
+from tvm_qcom.compat import host
 from tvm_qcom.compat.virtual_machine import ONLY_FIELD, returns_tuple
 from tvm_qcom.errors import InputError
 from tvm_qcom.library import Library
@@ -18,6 +19,9 @@ from tvm_qcom.targets import Target
 
 HALF_PRECISION = "tvm_qcom.fp16"
 """The attribute with which ``ToMixedPrecision`` marks a module."""
+
+_NAMED = "tvmgen_{}"
+"""The entry of an artifact that was built with a ``mod_name``, which is how it keeps that name."""
 
 
 class DeviceModule(Library):
@@ -46,10 +50,12 @@ class DeviceModule(Library):
 
     def main(self, *tensors: Any) -> Any:
         """Call the entry function."""
-        return self[self.artifact.entry](*tensors)
+        return self["main"](*tensors)
+
+    __call__ = main
 
 
-def build(mod: Any, target: Target, params: Any = None) -> DeviceModule:
+def build(mod: Any, target: Target, params: Any = None, mod_name: str = "default") -> DeviceModule:
     """Compile a PrimFunc or a module."""
     precision = "fp16" if HALF_PRECISION in (mod.attrs or {}) else "fp32"
     library = compiler.build(mod, target, params=params, precision=precision)
@@ -57,7 +63,16 @@ def build(mod: Any, target: Target, params: Any = None) -> DeviceModule:
     if len(artifact.outputs) == 1 and returns_tuple(mod):
         outputs = (dataclasses.replace(artifact.outputs[0], name=ONLY_FIELD),)
         artifact = dataclasses.replace(artifact, outputs=outputs)
+    if mod_name != "default":
+        artifact = dataclasses.replace(artifact, entry=_NAMED.format(mod_name))
     return DeviceModule(artifact, library.get_source)
+
+
+def factory(module: Any, name: str) -> Callable[[Any], Any] | None:
+    """What makes an executor, if ``relay.build`` made the loaded module under this ``mod_name``."""
+    if module.implements_function("default"):
+        return module["default"] if module.implements_function(_NAMED.format(name)) else None
+    return host.factory(module, name)
 
 
 def load(library: Any, device: Any) -> Any:

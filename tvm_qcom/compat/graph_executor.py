@@ -1,4 +1,4 @@
-"""``tvm.contrib.graph_executor``."""
+"""``tvm.contrib.graph_executor`` and ``tvm.runtime.executor``."""
 
 import timeit
 from typing import Any
@@ -10,6 +10,8 @@ from tvm.runtime.module import BenchmarkResult
 from tvm_qcom.artifact import Port
 from tvm_qcom.errors import InputError
 from tvm_qcom.samples import fit_array
+
+__all__ = ["AotModule", "GraphModule", "create"]
 
 
 def create(graph_json_str: str, libmod: Any, device: Any) -> "GraphModule":
@@ -43,9 +45,8 @@ class GraphModule:
         """Set one input, or several by name. There, names that the build has bound are skipped."""
         if key is not None:
             port = self._ports[index := self._index(key)]
-            value = value.numpy() if isinstance(value, tvm.runtime.Tensor) else value
-            array = value if isinstance(value, np.ndarray) else np.asarray(value, port.dtype)
-            self.get_input(index).copyfrom(fit_array(array, port, "the array"))
+            array = value.numpy() if isinstance(value, tvm.runtime.Tensor) else np.asarray(value)
+            self.get_input(index).copyfrom(fit_array(_cast(array, port.dtype), port, "the array"))
         for name, array in params.items():
             if self.get_input_index(name) >= 0:
                 self.set_input(name, array)
@@ -119,6 +120,18 @@ class GraphModule:
         self.run(**inputs)
         for index in range(self.get_num_outputs()):
             self.get_output(index).numpy()
+
+
+AotModule = GraphModule
+
+
+def _cast(array: np.ndarray, dtype: str) -> np.ndarray:
+    """The array as ``dtype``, as Relay had it, unless that would wrap or truncate its values."""
+    if array.dtype.name == dtype or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+    return cast if cast.dtype.kind == "f" or np.array_equal(cast, array) else array
 
 
 def _delivered(tensor: Any, out: Any) -> Any:

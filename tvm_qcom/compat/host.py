@@ -12,7 +12,8 @@ from tvm import relax
 from tvm_qcom.artifact import Port
 from tvm_qcom.compat.virtual_machine import returns_tuple
 
-_SIGNATURE = "tvm_qcom_inputs_v1"
+_SIGNATURE = "tvm_qcom_signature_v1_{}"
+"""A function that gives the inputs and outputs as JSON. Its name ends in a factory's."""
 
 
 def port(param: Any) -> Port:
@@ -20,24 +21,26 @@ def port(param: Any) -> Port:
     return Port(str(param.name), tuple(map(int, param.ty.shape)), str(param.ty.dtype))
 
 
-def build(mod: tvm.IRModule, target: Any, params: dict[str, np.ndarray]) -> Any:
+def build(mod: tvm.IRModule, target: Any, params: dict[str, np.ndarray], mod_name: str) -> Any:
     """Stock TVM's build, with one more function, which says what the inputs are."""
     mod = relax.transform.BindParams("main", params)(mod)
     inputs = [(p.name, p.shape, p.dtype) for p in map(port, mod["main"].params)]
     fields = range(len(mod["main"].ret_ty.fields)) if returns_tuple(mod) else ()
     outputs = [f"output[{index}]" for index in fields] or ["output"]
     builder = relax.BlockBuilder(mod)
-    with builder.function(_SIGNATURE, []):
-        builder.emit_func_output(tvm.ir.StringImm(json.dumps([inputs, outputs])))
+    signature = json.dumps({"inputs": inputs, "outputs": outputs})
+    for name in {"default", mod_name}:
+        with builder.function(_SIGNATURE.format(name), []):
+            builder.emit_func_output(tvm.ir.StringImm(signature))
     built = tvm.compile(builder.get(), target).mod
     built.get_source = lambda fmt="": built.imports[0].inspect_source(fmt)
     return built
 
 
-def factory(module: Any) -> Callable[[Any], "HostGraph"] | None:
-    """What ``module["default"]`` stands for, if ``build`` made the module."""
+def factory(module: Any, name: str) -> Callable[[Any], "HostGraph"] | None:
+    """What ``module[name]`` stands for, if ``build`` made the module under that name."""
     try:
-        module.get_function("vm_load_executable")().get_function(_SIGNATURE)
+        module.get_function("vm_load_executable")().get_function(_SIGNATURE.format(name))
     except AttributeError:
         return None
     return functools.partial(HostGraph, module)
@@ -48,9 +51,10 @@ class HostGraph:
 
     def __init__(self, module: Any, device: Any) -> None:
         self._machine = relax.VirtualMachine(module, device)
-        inputs, self._output_names = json.loads(self._machine[_SIGNATURE]())
-        self._input_names = [name for name, _, _ in inputs]
-        self._inputs = [tvm.runtime.tensor(np.zeros(*kind), device) for _, *kind in inputs]
+        signature = json.loads(self._machine[_SIGNATURE.format("default")]())
+        ports = [Port(*fields) for fields in signature["inputs"]]
+        self._input_names, self._output_names = [p.name for p in ports], signature["outputs"]
+        self._inputs = [tvm.runtime.tensor(np.zeros(p.shape, p.dtype), device) for p in ports]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         return getattr(self, name)

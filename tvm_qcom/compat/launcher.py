@@ -10,8 +10,17 @@ from tvm_qcom import targets
 from tvm_qcom.compat import executable
 from tvm_qcom.compat.graph_executor import GraphModule
 
+__all__ = ["HexagonLauncher", "HexagonLauncherRPC", "Session"]
+
 _DEVICE_WORDS = ("emulator", "local", "adb")
 _NEWEST = "hexagon-v81"  # The launcher is told no version, so its emulator takes code for any.
+
+
+def device_uri(serial: str | None) -> str | None:
+    """The device that adb's serial, "simulator" or a device URI stands for."""
+    if not serial or "://" in serial or serial.split(":")[0] in _DEVICE_WORDS:
+        return serial
+    return "emulator" if serial == "simulator" else f"adb:{serial}"
 
 
 class Session:
@@ -41,12 +50,17 @@ class Session:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in ("get_graph_debug_executor", "get_profile_output"):
+            raise AttributeError(f"{name} is not covered. Use `tvm-qcom report --profile`.")
         return getattr(self.remote, name)
 
     @property
     def device(self) -> Any:
         """The DSP or the GPU."""
-        return self.remote.hexagon(0) if self._target.backend == "hexagon" else self.remote.cl(0)
+        return self.remote.accelerator()
+
+    def is_simulator(self) -> bool:
+        return bool(self.remote.info["emulated"])
 
     def upload(self, local_path: str | os.PathLike[str], remote_filename: str = "") -> PurePath:
         """Copy a file to the device, and give the name to load it by."""
@@ -64,7 +78,9 @@ class Session:
         """A network that is ready to run, from ``relay.build``'s result or an uploaded file."""
         return GraphModule(self.load_module(module)["default"](self.device))
 
-    get_aot_executor = get_executor_from_factory
+    def get_aot_executor(self, module_file: Any) -> GraphModule:
+        """The same: every executor runs the same file."""
+        return self.get_executor_from_factory(module_file)
 
     def get_graph_executor(self, graph_json: str, module_name: Any) -> GraphModule:
         """The same: the module holds its own graph."""
@@ -81,9 +97,7 @@ class HexagonLauncher:
     def __init__(
         self, serial_number: str | None = None, rpc_info: Any = None, *unused: Any, **options: Any
     ) -> None:
-        serial = "emulator" if serial_number == "simulator" else serial_number
-        is_uri = not serial or "://" in serial or serial.split(":")[0] in _DEVICE_WORDS
-        self._uri = serial if is_uri else f"adb:{serial}"
+        self._uri = device_uri(serial_number)
         self._sessions: list[Session] = []
 
     def start_server(self) -> None:
@@ -98,6 +112,9 @@ class HexagonLauncher:
         """Close the sessions that are still open."""
         while self._sessions:
             self._sessions.pop().__exit__()
+
+    def cleanup_directory(self) -> None:
+        """Nothing to do: a session's files end with it."""
 
 
 HexagonLauncherRPC = HexagonLauncher

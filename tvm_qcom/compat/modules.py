@@ -10,64 +10,73 @@ from typing import Any, NoReturn
 import tvm
 
 _RELAY = "tvm_qcom.compat.relay"
-_RELAY_PARTS = (
-    "analysis",
-    "backend",
-    "build_module",
-    "expr",
-    "frontend",
-    "image",
-    "nn",
-    "transform",
-)
+_TVMC = "tvm_qcom.compat.tvmc"
+_RELAY_PARTS = "analysis backend build_module expr frontend image nn qnn testing transform vm"
 
 SERVED = {
     "tvm.relay": _RELAY,
+    **{f"tvm.relay.{name}": f"{_RELAY}.{name}" for name in _RELAY_PARTS.split()},
     "tvm.relay.op": _RELAY,
     "tvm.relay.op.nn": f"{_RELAY}.nn",
-    "tvm.relay.qnn": f"{_RELAY}.qnn",
     "tvm.relay.qnn.op": f"{_RELAY}.qnn",
-    **{f"tvm.relay.{name}": f"{_RELAY}.{name}" for name in _RELAY_PARTS},
+    "tvm.relay.testing.init": f"{_RELAY}.testing",
     "tvm.nd": "tvm_qcom.compat.nd",
+    "tvm.runtime.ndarray": "tvm_qcom.compat.nd",
+    "tvm.runtime.executor": "tvm_qcom.compat.graph_executor",
     "tvm.contrib.graph_executor": "tvm_qcom.compat.graph_executor",
     "tvm.contrib.graph_runtime": "tvm_qcom.compat.graph_executor",
     "tvm.contrib.hexagon.build": "tvm_qcom.compat.launcher",
     "tvm.contrib.hexagon.session": "tvm_qcom.compat.launcher",
+    "tvm.contrib.hexagon.pytest_plugin": "tvm_qcom.compat.testing",
+    "tvm.driver.tvmc": _TVMC,
+    "tvm.driver.tvmc.transform": _TVMC,
     **{f"tvm.contrib.{name}": f"tvm.support.{name}" for name in ("cc", "ndk", "tar", "utils")},
 }
 
 _TUNE = "tvm_qcom.tune or `tvm-qcom tune`, whose log every later build finds by itself"
 _SCHEDULE = "te.create_prim_func, then tvm.s_tir.Schedule and tvm.compile"
+_PROFILE = "`tvm-qcom report --profile`"
+_BUILD = "relay.build alone: it simplifies and fuses, and `lib.lib.report` says how"
 REPLACEMENTS = {
     "tvm.autotvm": _TUNE,
     "tvm.auto_scheduler": _TUNE,
     "tvm.meta_schedule": f"tvm.s_tir.meta_schedule or, for Hexagon and Adreno, {_TUNE}",
+    "tvm.contrib.hexagon.meta_schedule": _TUNE,
     "tvm.tir": "tvm.tirx for the IR and tvm.s_tir for schedules",
+    "tvm.script.tir": "tvm.script.tirx",
+    "tvm.context": "tvm.device",
     "tvm.lower": _SCHEDULE,
     "tvm.te.create_schedule": _SCHEDULE,
-    "tvm.contrib.debugger": "`tvm-qcom report --profile` and `tvm-qcom verify`",
-    "tvm.contrib.hexagon.pytest_plugin": "the fixture hexagon_session, which needs no import",
-    "tvm.contrib.hexagon.hexagon_profiler": "`tvm-qcom report --profile`",
-    "tvm.driver.tvmc": "the tvm-qcom command, and relay.transform.ToMixedPrecision for fp16",
+    "tvm.contrib.debugger": f"{_PROFILE} and `tvm-qcom verify`",
+    "tvm.contrib.hexagon.hexagon_profiler": _PROFILE,
+    "tvm.contrib.hexagon.transform": _BUILD,
+    "tvm.relax.testing.relay_translator": "the module as it is: Relay-style modules are Relax",
+    "tvm.testing.parameters": "pytest.mark.parametrize",
+    "tvm.relay.Any": "fixed sizes, and one build for each shape",
+    "tvm.relay.contrib": "the target 'adreno' or 'hexagon' alone, which runs the whole graph",
+    "tvm.relay.optimize": _BUILD,
     "tvm.relay.quantize": "`tvm-qcom quantize`",
+    "tvm.relay.transform.FakeQuantizationToInteger": "relay.qnn's ops, or a QDQ model in from_onnx",
+}
+"""What to use for a name that is gone. Other names get their namesake in Relax."""
+
+_AREAS = {
+    "tvm.driver.tvmc": "the tvm-qcom command",
+    "tvm.relay.frontend": "an export to ONNX or TFLite, with from_onnx or from_tflite",
     "tvm.relay.testing": "a model file, through relay.frontend.from_onnx or from_tflite",
-    "tvm.relay.vm": "relay.build, or tvm.compile with relax.VirtualMachine",
-    "tvm.relay.frontend.from_pytorch": "tvm.relax.frontend.torch.from_exported_program",
 }
 
 
 def absence(name: str) -> str:
     """Why a name of Relay-era TVM is not there, and what to use."""
-    name = name.replace(_RELAY, "tvm.relay")
+    name = name.replace(_RELAY, "tvm.relay").replace(_TVMC, "tvm.driver.tvmc")
+    name = name.replace("tvm.relay.op.", "tvm.relay.")
     if name in REPLACEMENTS:
         return f"{name} is gone from TVM. Use {REPLACEMENTS[name]}."
-    area, _, leaf = name.removeprefix("tvm.relay").rpartition(".")
-    if area == ".frontend":
-        instead = "an export to ONNX or TFLite, with from_onnx or from_tflite"
-    else:
-        homes = [f"tvm.relax{area}", f"tvm.relax.op{area}"]
-        known = [f"{home}.{leaf}" for home in homes if hasattr(sys.modules.get(home), leaf)]
-        instead = f"{known[0] if known else 'tvm.relax'} and tvm.compile"
+    module, _, leaf = name.rpartition(".")
+    homes = [module.replace("tvm.relay", home) for home in ("tvm.relax", "tvm.relax.op")]
+    namesakes = [f"{home}.{leaf}" for home in homes if leaf in dir(sys.modules.get(home))]
+    instead = _AREAS.get(module) or f"{namesakes[0] if namesakes else 'tvm.relax'} and tvm.compile"
     return f"{name} is not covered by tvm_qcom's Relay layer (see docs/relay.md). Use {instead}."
 
 
@@ -103,11 +112,15 @@ def tvm_has_relay() -> bool:
 
 
 class _TestingLoader(SourceFileLoader):
-    """Adds ``tvm.testing.requires_hexagon``, which skips nothing: the emulator stands in."""
+    """Loads ``tvm.testing``, and adds the marks that it has lost."""
 
     def exec_module(self, module: ModuleType) -> None:
+        from tvm_qcom.compat.testing import MARKS
+
         super().exec_module(module)
-        vars(module).setdefault("requires_hexagon", lambda test: test)
+        for name, mark in MARKS.items():
+            vars(module).setdefault(name, mark)
+        vars(module).setdefault("__getattr__", lazy_attributes(module.__name__, None))
 
 
 class _Finder:
@@ -121,7 +134,7 @@ class _Finder:
         if name == "tvm.testing" and (spec := PathFinder.find_spec(name, path)):
             spec.loader = _TestingLoader(name, str(spec.origin))
             return spec
-        ours = name.startswith(("tvm.relay.", f"{_RELAY}."))
+        ours = name.startswith(("tvm.relay.", f"{_RELAY}.", "tvm.driver.tvmc.", f"{_TVMC}."))
         if (ours or name in REPLACEMENTS) and not PathFinder.find_spec(name, path):
             raise ImportError(absence(name), name=name)
         return None

@@ -6,6 +6,7 @@ whatever is not for Hexagon or Adreno to the stock function, unchanged.
 
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -27,17 +28,22 @@ STOCK: dict[str, Any] = {}
 
 
 def _late(module: str) -> Any:
+    """A module of this package, imported only now so that ``import tvm`` stays quick."""
     return importlib.import_module(f"tvm_qcom.compat.{module}")
 
 
 def _wrapping(wrapper: Callable[..., Any]) -> Callable[[Any], Any]:
     """A ``make`` that passes the stock function to ``wrapper`` before the caller's arguments."""
-    return lambda stock: functools.wraps(stock)(lambda *a, **k: wrapper(stock, *a, **k))
+
+    def make(stock: Any) -> Any:
+        return functools.wraps(stock)(lambda *args, **kwargs: wrapper(stock, *args, **kwargs))
+
+    return make
 
 
 def _is_relay(value: Any) -> bool:
     expr = sys.modules.get("tvm_qcom.compat.relay.expr")
-    return expr is not None and isinstance(value, expr.Expr | expr.Function)
+    return expr is not None and expr.is_relay(value)
 
 
 def _tir_build(stock: Any, mod: Any, target: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -80,19 +86,29 @@ def _module_init(stock: Any, self: Any, functions: Any = None, *args: Any, **kwa
         self[name] = function
 
 
-def _module_setitem(stock: Any, self: Any, var: Any, val: Any) -> Any:
-    if _is_relay(val):
-        return self.update(_late("relay.expr").to_module(val, getattr(var, "name_hint", var)))
-    return stock(self, var, val)
+def _module_setitem(stock: Any, self: Any, var: Any, val: Any) -> None:
+    if not _is_relay(val):
+        return stock(self, var, val)
+    name = getattr(var, "name_hint", var)
+    for key, function in _late("relay.expr").to_module(val, name, self).functions_items():
+        stock(self, name if key.name_hint == name else key, function)
 
 
 def _module_getitem(stock: Any, self: Any, name: str) -> Any:
     try:
         return stock(self, name)
     except AttributeError:
-        if name == "default" and (factory := _late("host").factory(self)):
+        if factory := _late("executable").factory(self, name):
             return factory
         raise
+
+
+def _astext(self: Any, show_meta_data: bool = True, annotate: Any = None) -> str:
+    return self.script(show_meta=show_meta_data)
+
+
+def _renamed(name: str, today: str) -> Override:
+    return Override(name, lambda stock: property(operator.attrgetter(today)))
 
 
 def _lazy(package: str) -> Override:
@@ -109,6 +125,7 @@ TODAY = (
 RELAY_ERA = (
     _lazy("tvm"),
     _lazy("tvm.contrib"),
+    _lazy("tvm.runtime"),
     _lazy("tvm.te"),
     Override("tvm.cl", lambda stock: tvm.opencl),
     Override("tvm.target.hexagon", lambda stock: targets.hexagon),
@@ -119,9 +136,12 @@ RELAY_ERA = (
     Override("tvm.IRModule.__setitem__", _wrapping(_module_setitem)),
     Override("tvm.runtime.Module.__getitem__", _wrapping(_module_getitem)),
     Override("tvm.runtime.Tensor.asnumpy", lambda stock: tvm.runtime.Tensor.numpy),
-    Override("tvm.relax.Function.ret_type", lambda stock: property(lambda self: self.ret_ty)),
-    Override("tvm.ir.Var.name_hint", lambda stock: property(lambda self: self.name)),
-    Override("tvm.ir.Expr.checked_type", lambda stock: property(lambda self: self.ty)),
+    Override("tvm.IRModule.astext", lambda stock: _astext),
+    Override("tvm.relax.Function.type_params", lambda stock: ()),
+    _renamed("tvm.relax.Function.ret_type", "ret_ty"),
+    _renamed("tvm.ir.Var.name_hint", "name"),
+    _renamed("tvm.ir.Var.type_annotation", "ty"),
+    _renamed("tvm.ir.Expr.checked_type", "ty"),
 )
 
 

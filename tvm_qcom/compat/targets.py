@@ -47,6 +47,16 @@ def ours(target: Any) -> targets.Target | None:
     return targets.resolve(name) if name else None
 
 
+def ours_in_relay(target: Any) -> targets.Target | None:
+    """The same, for ``relay.build``: there, LLVM's triple for Hexagon means the DSP too."""
+    if found := ours(target):
+        return found
+    attrs = tvm.target.Target(target).attrs
+    if not str(attrs.get("mtriple", "")).startswith("hexagon"):
+        return None
+    return ours({"kind": "hexagon", "mcpu": attrs.get("mcpu", "hexagonv68")})
+
+
 def hexagon(cpu_ver: str = "v68", **kwargs: Any) -> Any:
     """``tvm.target.hexagon``. The keywords chose LLVM's flags, which the version now decides."""
     return tvm.target.Target(targets.resolve(f"hexagon-{cpu_ver.removeprefix('hexagon')}").name)

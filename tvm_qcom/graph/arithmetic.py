@@ -29,9 +29,16 @@ class AddMultipliers(NamedTuple):
     output: float
 
 
+def pairwise_rounding(node: Node) -> str:
+    """How the products inside an add, a sub or a mul are rounded: "up" as Relay did, or "twice"."""
+    return str(node.attrs.get("rounding", "twice"))
+
+
 def add_multipliers(node: Node) -> AddMultipliers:
-    """The multipliers of an add or a sub. Each product is rounded twice."""
+    """The multipliers of an add or a sub. Relay scaled each operand straight to the output."""
     a, b = node.inputs
+    if pairwise_rounding(node) == "up":
+        return AddMultipliers(0, a.scale / node.output.scale, b.scale / node.output.scale, 1.0)
     shift = 20 if max(a.itemsize, b.itemsize) == 1 else 15
     common = 2 * max(a.scale, b.scale)
     output = common / (node.output.scale * (1 << shift))
@@ -39,9 +46,12 @@ def add_multipliers(node: Node) -> AddMultipliers:
 
 
 def mul_multiplier(node: Node) -> float:
-    """What scales the product of two operands to the output, rounded twice."""
+    """What scales the product of two operands to the output."""
     a, b = node.inputs
-    return a.scale * b.scale / node.output.scale
+    unit = a.scale * b.scale
+    if pairwise_rounding(node) == "up":
+        unit = float(np.float32(unit))
+    return unit / node.output.scale
 
 
 def squared_difference_multipliers(node: Node) -> AddMultipliers:
@@ -61,12 +71,13 @@ def combine_wide(node: Node, a: Wide, b: Wide) -> Wide:
     """The stored result of a quantized op among ``PAIRWISE``, before its clamp."""
     first, second = node.inputs
     x, y, fn = a - first.zero_point, b - second.zero_point, node.attrs.get("fn", node.op)
+    rounding = pairwise_rounding(node)
     if fn in ("add", "sub"):
         shift, by_a, by_b, by_output = add_multipliers(node)
-        x, y = scaled(x << shift, by_a), scaled(y << shift, by_b)
-        result = scaled(x + y if fn == "add" else x - y, by_output)
+        x, y = scaled(x << shift, by_a, rounding), scaled(y << shift, by_b, rounding)
+        result = scaled(x + y if fn == "add" else x - y, by_output, rounding)
     elif fn == "mul":
-        result = scaled(x * y, mul_multiplier(node))
+        result = scaled(x * y, mul_multiplier(node), rounding)
     elif fn == "prelu":
         below = at_most(x, 0)
         ratio = first.scale / node.output.scale

@@ -11,7 +11,7 @@ conv2d              x, w[O,KH,KW,I], bias[O] strides, dilation, padding, groups,
 conv2d_transpose    x, w[O,KH,KW,I], bias[O] strides, padding (what is cropped), clamp, rounding
 dense               x[...,K], w[N,K], bias   clamp, rounding
 batch_matmul        a[...,M,K], b[...,K,N]   transpose_b (b is [...,N,K]), rounding
-add, sub, mul       a, b (broadcast)         clamp
+add, sub, mul       a, b (broadcast)         clamp, rounding (twice if left out, or up)
 binary              a, b (broadcast)         fn: div, maximum, minimum, pow, prelu, ...
 unary               x (not 8-bit)            fn: exp, sigmoid, tanh, gelu, hard_swish, ...; alpha
 clip                x                        clamp

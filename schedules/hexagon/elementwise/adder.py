@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Node, Quant, Tensor
-from tvm_qcom.graph.arithmetic import combine
+from tvm_qcom.graph.arithmetic import combine, pairwise_rounding
 from tvm_qcom.graph.fixed_point import limits, output_range
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.requantize import Clamp, splats
@@ -35,7 +35,7 @@ class Adder(NamedTuple):
     def plan(cls, node: Node) -> tuple["Adder", np.ndarray] | None:
         """The steps and their constant vectors, or None if no such form is exact."""
         tensors = tuple((t.dtype, t.quant) for t in (*node.inputs, node.output))
-        linear = node.op in ("add", "sub")
+        linear = node.op in ("add", "sub") and pairwise_rounding(node) == "twice"
         if not linear or not (found := _search(node.op, tensors, output_range(node))):
             return None
         digits, offsets, shift = found

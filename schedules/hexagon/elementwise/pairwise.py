@@ -16,6 +16,7 @@ from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.arithmetic import (
     add_multipliers,
     mul_multiplier,
+    pairwise_rounding,
     squared_difference_multipliers,
 )
 from tvm_qcom.graph.fixed_point import split_multiplier
@@ -30,7 +31,7 @@ from tvm_qcom.targets import Target
 
 
 class Wide(NamedTuple):
-    """LiteRT's formula, step by step. The last of ``rescales`` is the output's."""
+    """LiteRT's or Relay's formula, step by step. The last of ``rescales`` is the output's."""
 
     op: str
     shift: int
@@ -45,7 +46,7 @@ class Wide(NamedTuple):
         shift, *reals = (0, mul_multiplier(node)) if op == "mul" else multipliers(node)
         negatives = [True] * (len(reals) - 1) + [has_negatives(node)]
         plans = [
-            Rescale.plan(*split_multiplier(real), negatives=signed)
+            Rescale.plan(*split_multiplier(real), pairwise_rounding(node), signed)
             for real, signed in zip(reals, negatives, strict=True)
         ]
         narrow, last = Narrow.plan(node)

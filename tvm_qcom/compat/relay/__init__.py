@@ -8,7 +8,19 @@ import sys
 from tvm.runtime import load_param_dict, save_param_dict
 
 from tvm_qcom.compat.modules import uncovered
-from tvm_qcom.compat.relay import analysis, backend, frontend, image, nn, qnn, tensor, transform
+from tvm_qcom.compat.relay import (
+    analysis,
+    backend,
+    frontend,
+    image,
+    layouts,
+    nn,
+    qnn,
+    tensor,
+    testing,
+    transform,
+    vm,
+)
 from tvm_qcom.compat.relay.build_module import build, build_config, create_executor
 from tvm_qcom.compat.relay.expr import (
     Constant,
@@ -19,6 +31,7 @@ from tvm_qcom.compat.relay.expr import (
     TupleGetItem,
     Var,
     const,
+    lifting,
     var,
 )
 
@@ -43,11 +56,17 @@ __all__ = [
     "op",
     "qnn",
     "save_param_dict",
+    "testing",
     "transform",
     "var",
+    "vm",
 ]
-__all__ += list(tensor.OPS)
 __getattr__ = uncovered(__name__)
 
-globals().update(tensor.OPS)
 op = sys.modules[__name__]
+
+_OPS = {**tensor.OPS, "layout_transform": layouts.layout_transform}
+__all__ += list(_OPS)
+globals().update({name: lifting(function) for name, function in _OPS.items()})
+for _module in (image, nn, qnn):
+    vars(_module).update({name: lifting(getattr(_module, name)) for name in _module.__all__})

@@ -5,6 +5,7 @@ from typing import Any
 from tvm_qcom.compat.modules import uncovered
 from tvm_qcom.errors import InputError
 
+__all__ = ["Executor", "Runtime"]
 __getattr__ = uncovered(__name__)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import tvm
 
 from tvm_qcom.compat import executable, host, targets
+from tvm_qcom.compat.graph_executor import GraphModule
 from tvm_qcom.compat.launcher import Session
 from tvm_qcom.compat.modules import uncovered
 from tvm_qcom.compat.relay.expr import Expr, free_vars, to_numpy
@@ -16,6 +17,7 @@ from tvm_qcom.compat.virtual_machine import Machine
 from tvm_qcom.errors import InputError
 from tvm_qcom.samples import fit_array
 
+__all__ = ["bind_params_by_name", "build", "build_config", "create_executor"]
 __getattr__ = uncovered(__name__)
 
 
@@ -23,7 +25,8 @@ class GraphExecutorFactoryModule:
     """A built network. It also unpacks as ``graph_json, lib, params``."""
 
     def __init__(self, lib: Any, graph_json: str) -> None:
-        self.lib, self.graph_json = lib, graph_json
+        self.lib = self.mod = lib
+        self.graph_json = graph_json
         self.params: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
@@ -65,10 +68,10 @@ def build(
         raise InputError("no target was given. Pass one, such as 'hexagon', 'adreno' or 'llvm'.")
     weights = _weights(mod["main"], params or {})
     inputs = [param.name for param in mod["main"].params if param.name not in weights]
-    if ours := targets.ours(target):
-        lib = executable.build(mod, ours, weights)
+    if ours := targets.ours_in_relay(target):
+        lib = executable.build(mod, ours, weights, mod_name)
         return GraphExecutorFactoryModule(lib, _graph_json(inputs, lib.report["ops"]))
-    lib = host.build(mod, tvm.target.Target(target, target_host), weights)
+    lib = host.build(mod, tvm.target.Target(target, target_host), weights, mod_name)
     return GraphExecutorFactoryModule(lib, _graph_json(inputs, [{"name": "main"}]))
 
 
@@ -76,6 +79,12 @@ def _weights(main: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays for the parameters that ``main`` has; Relay ignored the others."""
     ports = [host.port(param) for param in main.params if param.name in params]
     return {p.name: fit_array(to_numpy(params[p.name]), p, "params") for p in ports}
+
+
+def bind_params_by_name(func: Any, params: Mapping[str, Any]) -> Any:
+    """The function, with the named parameters made constants."""
+    main = tvm.IRModule.from_expr(func)["main"]
+    return main.bind_params(_weights(main, params))
 
 
 def _graph_json(inputs: list[str], ops: list[dict[str, Any]]) -> str:
@@ -106,9 +115,10 @@ class _Evaluator:
     def _call(self, factory: GraphExecutorFactoryModule, /, *args: Any, **named: Any) -> Any:
         with contextlib.ExitStack() as exits:
             device = self.device or tvm.cpu()
-            if (ours := targets.ours(self.target)) and not hasattr(device, "_rpc_sess"):
+            if (ours := targets.ours_in_relay(self.target)) and not hasattr(device, "_rpc_sess"):
                 device = exits.enter_context(Session(ours.name, None)).device
-            return Machine(factory, device, results_on=tvm.cpu())["main"](*args, **named)
+            network = GraphModule(factory["default"](device))
+            return Machine(network, tvm.cpu())["main"](*args, **named)
 
 
 def create_executor(

@@ -1,15 +1,31 @@
-"""Relay's expressions. Each knows its type at once, and how to emit itself as Relax."""
+"""Relay's expressions. Each knows its type at once, and how to emit itself as Relax.
 
+A module holds Relax. ``lift`` takes its parts back, for scripts that build on ``mod["main"].body``.
+"""
+
+import functools
+import re
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import relax
 
+from tvm_qcom.compat.modules import uncovered
 from tvm_qcom.errors import InputError
 from tvm_qcom.frontend.relax import call_graph
-from tvm_qcom.graph import Graph
+from tvm_qcom.graph import Graph, Node, Quant, Tensor
+
+__getattr__ = uncovered(__name__)
+
+_KERNELS: dict[Any, Any] = {}
+"""The PrimFunc behind each global variable of our modules: a body does not know its module."""
+
+_LIFTED: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
+"""So that a function's ``params`` and its ``body`` lift to the same variables."""
 
 
 class TensorType:
@@ -35,7 +51,10 @@ class TensorType:
 
 def _operator(op: Callable[..., Any], *, swap: bool = False) -> Callable[["Expr", Any], "Expr"]:
     def apply(self: "Expr", other: Any) -> "Expr":
-        other = other if isinstance(other, Expr) else const(other, self.dtype)
+        if not isinstance(other := lift(other), Expr):
+            number, other = other, const(other, self.dtype)
+            if "float" not in self.dtype and not np.array_equal(to_numpy(other), number):
+                raise InputError(f"{number} is no {self.dtype}. Cast the tensor first.")
         return call(op, *((other, self) if swap else (self, other)))
 
     return apply
@@ -69,6 +88,9 @@ class Expr:
     def expect(self, shape: Sequence[int | None]) -> None:
         """Say what shape an op needs, which settles that of a variable declared without one."""
 
+    def __str__(self) -> str:
+        return str(to_module(self)["main"])
+
     def __neg__(self) -> "Expr":
         return call(relax.op.negative, self)
 
@@ -94,6 +116,8 @@ class Var(Expr):
     def __repr__(self) -> str:
         return f"relay.var({self.name_hint!r})"
 
+    __str__ = __repr__
+
 
 class Constant(Expr):
     """A tensor that is known when the script runs."""
@@ -108,7 +132,7 @@ class Tuple(Expr):
     """Several tensors."""
 
     def __init__(self, fields: Sequence[Expr], span: Any = None) -> None:
-        super().__init__(None, fields, lambda builder, *values: relax.Tuple(values))
+        super().__init__(None, lift(list(fields)), lambda builder, *values: relax.Tuple(values))
         self.fields = self.args
 
     def __getitem__(self, index: int) -> Expr:
@@ -129,7 +153,7 @@ class Tuple(Expr):
 
 def TupleGetItem(tuple_value: Tuple, index: int, span: Any = None) -> Expr:
     """One field of a tuple."""
-    return tuple_value[index]
+    return lift(tuple_value)[index]
 
 
 class Function:
@@ -144,10 +168,12 @@ class Function:
         attrs: Any = None,
         span: Any = None,
     ) -> None:
-        if not isinstance(body, Expr):
-            raise InputError("a relay.Function's body is made by relay ops; use relax.Function.")
-        self.params, self.body = list(params), body
-        if unbound := [var for var in free_vars(body) if var not in self.params]:
+        self.params, self.body = lift(list(params)), lift(body)
+        if not isinstance(self.body, Expr):
+            raise InputError(
+                f"a function's body is made by relay ops, not a {type(body).__name__}."
+            )
+        if unbound := [var for var in free_vars(self.body) if var not in self.params]:
             raise InputError(f"{unbound[0]!r} is used but is not among the function's params.")
 
     def __str__(self) -> str:
@@ -189,17 +215,98 @@ def call(op: Callable[..., Any], *args: Expr, **attrs: Any) -> Expr:
     if strays := [arg for arg in args if not isinstance(arg, Expr)]:
         raise InputError(f"a {type(strays[0]).__name__} is no Relay tensor; use relay.const.")
     stand_ins = [relax.Var("x", arg.checked_type.to_relax()) for arg in args]
-    typed = relax.BlockBuilder().normalize(op(*stand_ins, **attrs))
+    made = op(*stand_ins, **attrs)
+    try:
+        typed = relax.BlockBuilder().normalize(made)
+    except (ValueError, TypeError) as error:
+        kinds = ", ".join(str(arg.checked_type) for arg in args)
+        reason = re.sub(r"(?s)ir\.Op\(.*?support_level=\d+[^)]*\)", "the op", str(error))
+        raise InputError(f"{made.op.name} does not take {kinds}: {reason}") from None
     return Expr(TensorType.of(typed.ty), args, lambda bb, *values: bb.emit(op(*values, **attrs)))
 
 
 def from_graph(graph: Graph, args: Sequence[Expr]) -> list[Expr]:
     """The outputs of a graph of ours, applied to expressions."""
     results = Expr(None, args, lambda builder, *values: call_graph(builder, graph, values))
+    return _fields(results, [TensorType(out.shape, out.dtype) for out in graph.outputs])
+
+
+Operand = tuple[Expr, Quant | None]
+
+
+def node(
+    op: str, operands: Sequence[Operand], kind: TensorType, quant: Quant | None, **attrs: Any
+) -> Expr:
+    """One op of the graph's vocabulary, on quantized operands."""
+    inputs = [Tensor(f"x{i}", x.shape, x.dtype, q) for i, (x, q) in enumerate(operands)]
+    output = Tensor(f"qnn.{op}", kind.shape, kind.dtype, quant)
+    graph = Graph(inputs, [output], [Node(op, inputs, [output], attrs, f"qnn.{op}")])
+    return from_graph(graph, [x for x, _ in operands])[0]
+
+
+def _fields(results: Expr, kinds: Sequence[TensorType]) -> list[Expr]:
+    """Each tensor of an expression that emits several."""
     return [
-        Expr(TensorType(out.shape, out.dtype), [results], lambda builder, values, i=i: values[i])
-        for i, out in enumerate(graph.outputs)
+        Expr(kind, [results], lambda builder, values, index=index: values[index])
+        for index, kind in enumerate(kinds)
     ]
+
+
+def lift(value: Any) -> Any:
+    """Relay's form of a Relax function, its body or its parameters; anything else as it is."""
+    if type(value) in (list, tuple):
+        return [lift(item) for item in value] if any(map(_is_relax, value)) else value
+    if isinstance(value, relax.Function):
+        return Function(value.params, value.body)
+    if not _is_relax(value):
+        return value
+    if (lifted := _LIFTED.get(value)) is None:
+        is_var = isinstance(value, tvm.ir.Var)
+        lifted = Var(value.name, TensorType.of(value.ty)) if is_var else _lift_body(value)
+        _LIFTED[value] = lifted
+    return lifted
+
+
+def _is_relax(value: Any) -> bool:
+    is_part = isinstance(value, tvm.ir.Var | relax.SeqExpr)
+    return is_part and isinstance(value.ty, relax.TensorType | relax.TupleType)
+
+
+def _lift_body(body: Any) -> Expr:
+    variables = list(relax.analysis.free_vars(body))
+
+    def emit(builder: Any, *args: Any) -> Any:
+        values = dict(zip(variables, args, strict=True))
+        for callee in relax.analysis.all_global_vars(body):
+            if callee not in _KERNELS:
+                raise InputError(f"this body calls {callee.name_hint}. Extend it with Relax's ops.")
+            values[callee] = builder.add_func(_KERNELS[callee], callee.name_hint)
+        rename = (tvm.ir.Var, tvm.ir.GlobalVar), lambda name: values.get(name, name)
+        for binding in (binding for block in body.blocks for binding in block.bindings):
+            values[binding.var] = builder.emit(tvm_ffi.structural_map(binding.value, rename))
+        return tvm_ffi.structural_map(body.body, rename)
+
+    if isinstance(body.ty, relax.TensorType):
+        return Expr(TensorType.of(body.ty), lift(variables), emit)
+    kinds = [TensorType.of(field) for field in body.ty.fields]
+    return Tuple(_fields(Expr(None, lift(variables), emit), kinds))
+
+
+def lifting(op: Callable[..., Any]) -> Callable[..., Any]:
+    """The op, taking the parts of a Relax function too."""
+
+    @functools.wraps(op)
+    def apply(*args: Any, **named: Any) -> Any:
+        return op(*map(lift, args), **{name: lift(arg) for name, arg in named.items()})
+
+    return apply
+
+
+def is_relay(value: Any) -> bool:
+    """Whether only ``to_module`` can make a module of this."""
+    if isinstance(value, relax.Function):
+        return any(callee in _KERNELS for callee in relax.analysis.all_global_vars(value))
+    return isinstance(value, Expr | Function)
 
 
 def _in_order(root: Expr) -> list[Expr]:
@@ -216,17 +323,20 @@ def _in_order(root: Expr) -> list[Expr]:
 
 def free_vars(expr: Expr | Function) -> list[Var]:
     """The variables that an expression reads, in the order of their first use."""
+    expr = lift(expr)
     return [] if isinstance(expr, Function) else [e for e in _in_order(expr) if isinstance(e, Var)]
 
 
-def to_module(expr: Expr | Function, name: str = "main") -> tvm.IRModule:
-    """A Relax module with the expression as its function ``name``."""
+def to_module(expr: Any, name: str = "main", beside: Any = None) -> tvm.IRModule:
+    """A Relax module with the expression as its function ``name``, and the rest of ``beside``."""
+    expr = lift(expr)
     function = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
     values: dict[Expr, Any] = {
         param: relax.Var(param.name_hint, param.checked_type.to_relax())
         for param in function.params
     }
-    builder = relax.BlockBuilder()
+    others = beside.functions_items() if beside is not None else []
+    builder = relax.BlockBuilder(tvm.IRModule({v: f for v, f in others if v.name_hint != name}))
     with builder.function(name, list(values.values())):
         with builder.dataflow():
             for step in _in_order(function.body):
@@ -234,4 +344,6 @@ def to_module(expr: Expr | Function, name: str = "main") -> tvm.IRModule:
                     values[step] = step.emit(builder, *(values[arg] for arg in step.args))
             result = builder.emit_output(values[function.body])
         builder.emit_func_output(result)
-    return builder.finalize()
+    mod = builder.finalize()
+    _KERNELS.update((v, f) for v, f in mod.functions_items() if isinstance(f, tvm.tirx.PrimFunc))
+    return mod

@@ -1,5 +1,7 @@
 """``relay.frontend``. Weights stay inside the module, so the returned parameters are empty."""
 
+import io
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +10,10 @@ import tvm
 from tvm_qcom import frontend
 from tvm_qcom.compat.modules import uncovered
 from tvm_qcom.compat.relay.expr import Function, Tuple, from_graph, to_module, var
-from tvm_qcom.errors import InputError
+from tvm_qcom.errors import Error, InputError
 from tvm_qcom.graph import Graph
 
+__all__ = ["from_onnx", "from_pytorch", "from_tflite"]
 __getattr__ = uncovered(__name__)
 
 Shapes = Mapping[str, Sequence[int]] | None
@@ -39,6 +42,35 @@ def from_onnx(
     from tvm_qcom.frontend import onnx
 
     return _imported(onnx.from_onnx(model, shape), dtype)
+
+
+def from_pytorch(
+    script_module: Any,
+    input_infos: Sequence[tuple[str, Any]],
+    custom_convert_map: Any = None,
+    default_dtype: str = "float32",
+    **naming: Any,
+) -> Imported:
+    """Import a TorchScript module, through PyTorch's own export to ONNX.
+
+    ``input_infos`` has ``(name, shape)`` or ``(name, (shape, dtype))`` for each input.
+    """
+    if custom_convert_map:
+        raise InputError("custom_convert_map is not covered. Use torch.onnx.export and from_onnx.")
+    try:
+        import torch
+    except ImportError as error:
+        raise Error("from_pytorch needs PyTorch. Install it, or use from_onnx.") from error
+    import onnx
+
+    examples = []
+    for _, info in input_infos:
+        shape, dtype = info if info and isinstance(info[-1], str) else (info, default_dtype)
+        examples.append(torch.zeros(tuple(shape), dtype=getattr(torch, dtype)))
+    names, file = [name for name, _ in input_infos], io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # That exporter is old, and says so.
+        torch.onnx.export(script_module, tuple(examples), file, input_names=names, dynamo=False)
+    return from_onnx(onnx.load_from_string(file.getvalue()))
 
 
 def _imported(graph: Graph, dtypes: Any) -> Imported:

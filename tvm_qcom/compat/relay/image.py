@@ -6,8 +6,10 @@ from tvm import relax
 
 from tvm_qcom.compat.modules import uncovered
 from tvm_qcom.compat.relay.expr import Expr, call
+from tvm_qcom.compat.relay.layouts import layout_transform, unblocked
 from tvm_qcom.compat.relay.windows import Pair, pair
 
+__all__ = ["resize2d"]
 __getattr__ = uncovered(__name__)
 
 
@@ -25,7 +27,19 @@ def resize2d(
     out_dtype: str | None = None,
 ) -> Expr:
     mode = coordinate_transformation_mode
-    rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
-    rest = cubic_alpha, cubic_exclude, extrapolation_value, out_dtype
-    resize = relax.op.image.resize2d
-    return call(lambda x: resize(x, pair(size), roi, layout, method, mode, rounding, *rest), data)
+    x, order = unblocked(data, layout)
+    resized = call(
+        relax.op.image.resize2d,
+        x,
+        size=pair(size),
+        roi=roi,
+        layout=order,
+        method=method,
+        coordinate_transformation_mode=mode,
+        rounding_method=rounding_method or ("round" if mode == "align_corners" else "floor"),
+        cubic_alpha=cubic_alpha,
+        cubic_exclude=cubic_exclude,
+        extrapolation_value=extrapolation_value,
+        out_dtype=out_dtype,
+    )
+    return layout_transform(resized, order, layout)

@@ -9,8 +9,40 @@ from tvm import relax
 from tvm_qcom.compat.modules import uncovered
 from tvm_qcom.compat.relay import image, tensor
 from tvm_qcom.compat.relay.expr import Expr, Tuple, call, to_numpy
-from tvm_qcom.compat.relay.windows import Pair, expect_kernel, pair, sides
+from tvm_qcom.compat.relay.layouts import layout_transform, unblocked
+from tvm_qcom.compat.relay.windows import (
+    Pair,
+    expect_kernel,
+    has_multiplier,
+    join_multiplier,
+    pair,
+    sides,
+)
 
+__all__ = [
+    "adaptive_avg_pool2d",
+    "avg_pool2d",
+    "batch_flatten",
+    "batch_matmul",
+    "batch_norm",
+    "bias_add",
+    "conv2d",
+    "conv2d_transpose",
+    "dense",
+    "dropout",
+    "global_avg_pool2d",
+    "global_max_pool2d",
+    "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "matmul",
+    "max_pool2d",
+    "pad",
+    "prelu",
+    "relu",
+    "softmax",
+    "upsampling",
+]
 __getattr__ = uncovered(__name__)
 
 
@@ -28,24 +60,25 @@ def conv2d(
     out_layout: str = "",
     out_dtype: str = "",
 ) -> Expr:
-    depth = data.shape[data_layout.index("C")]
+    x, order = unblocked(data, data_layout)
+    depth = x.shape[order.index("C")]
     expect_kernel(weight, kernel_layout, channels, depth // groups, kernel_size)
-    sizes = dict(zip(kernel_layout, weight.shape, strict=False))
-    if groups == depth == sizes["O"] and sizes["I"] > 1:  # Depthwise, with a multiplier as "I".
-        split = tensor.relayout(weight, kernel_layout, "OIHW")
-        weight, kernel_layout = tensor.reshape(split, [-3, 1, sizes["H"], sizes["W"]]), "OIHW"
-    window = {"strides": pair(strides), "padding": sides(padding), "dilation": pair(dilation)}
-    layouts = {"data_layout": data_layout, "kernel_layout": kernel_layout}
+    w, kernel_order = unblocked(weight, kernel_layout)
+    if has_multiplier(w, kernel_order, depth, groups):
+        w, kernel_order = join_multiplier(w, kernel_order), "OIHW"
     result = call(
         relax.op.nn.conv2d,
-        data,
-        weight,
-        **window,
-        **layouts,
+        x,
+        w,
+        strides=pair(strides),
+        padding=sides(padding),
+        dilation=pair(dilation),
         groups=groups,
+        data_layout=order,
+        kernel_layout=kernel_order,
         out_dtype=out_dtype or None,
     )
-    return tensor.relayout(result, data_layout, out_layout or data_layout)
+    return layout_transform(result, order, out_layout or data_layout)
 
 
 def conv2d_transpose(
@@ -63,12 +96,12 @@ def conv2d_transpose(
     output_padding: Pair = (0, 0),
     out_dtype: str = "",
 ) -> Expr:
-    depth = data.shape[data_layout.index("C")]
-    expect_kernel(weight, kernel_layout, channels and channels // groups, depth, kernel_size)
-    result = call(  # TVM legalizes this op in its default layouts only.
+    x = layout_transform(data, data_layout, "NCHW")  # TVM legalizes this op in no other layout.
+    expect_kernel(weight, kernel_layout, channels and channels // groups, x.shape[1], kernel_size)
+    result = call(
         relax.op.nn.conv2d_transpose,
-        tensor.relayout(data, data_layout, "NCHW"),
-        tensor.relayout(weight, kernel_layout, "IOHW"),
+        x,
+        layout_transform(weight, kernel_layout, "IOHW"),
         strides=pair(strides),
         padding=sides(padding),
         output_padding=pair(output_padding),
@@ -76,7 +109,7 @@ def conv2d_transpose(
         groups=groups,
         out_dtype=out_dtype or None,
     )
-    return tensor.relayout(result, "NCHW", out_layout or data_layout)
+    return layout_transform(result, "NCHW", out_layout or data_layout)
 
 
 def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "") -> Expr:
@@ -156,9 +189,8 @@ def max_pool2d(
     out_layout: str = "",
     ceil_mode: bool = False,
 ) -> Expr:
-    window = pair(pool_size), pair(strides), sides(padding), pair(dilation)
-    pooled = call(lambda x: relax.op.nn.max_pool2d(x, *window, ceil_mode, False, layout), data)
-    return tensor.relayout(pooled, layout, out_layout or layout)
+    window = _window(pool_size, strides, dilation, padding, ceil_mode)
+    return _pool(relax.op.nn.max_pool2d, data, layout, out_layout, **window)
 
 
 def avg_pool2d(
@@ -172,15 +204,29 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Expr:
-    window = pair(pool_size), pair(strides), sides(padding), pair(dilation)
-    edges = ceil_mode, count_include_pad
-    pooled = call(lambda x: relax.op.nn.avg_pool2d(x, *window, *edges, layout), data)
-    return tensor.relayout(pooled, layout, out_layout or layout)
+    window = _window(pool_size, strides, dilation, padding, ceil_mode)
+    window["count_include_pad"] = count_include_pad
+    return _pool(relax.op.nn.avg_pool2d, data, layout, out_layout, **window)
+
+
+def _window(size: Pair, strides: Pair, dilation: Pair, padding: Pair, ceil: bool) -> dict[str, Any]:
+    return {
+        "pool_size": pair(size),
+        "strides": pair(strides),
+        "dilation": pair(dilation),
+        "padding": sides(padding),
+        "ceil_mode": ceil,
+    }
+
+
+def _pool(op: Callable[..., Any], data: Expr, layout: str, out_layout: str, **attrs: Any) -> Expr:
+    x, order = unblocked(data, layout)
+    return layout_transform(call(op, x, layout=order, **attrs), order, out_layout or layout)
 
 
 def _global_pool(op: Callable[..., Any], data: Expr, layout: str, out_layout: str) -> Expr:
     pooled = call(op, data, axis=[layout.index("H"), layout.index("W")], keepdims=True)
-    return tensor.relayout(pooled, layout, out_layout or layout)
+    return layout_transform(pooled, layout, out_layout or layout)
 
 
 def global_max_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Expr:
@@ -195,8 +241,7 @@ def adaptive_avg_pool2d(
     data: Expr, output_size: Pair | None = None, layout: str = "NCHW", out_layout: str = ""
 ) -> Expr:
     size = pair(output_size) if output_size else None
-    pooled = call(relax.op.nn.adaptive_avg_pool2d, data, output_size=size, layout=layout)
-    return tensor.relayout(pooled, layout, out_layout or layout)
+    return _pool(relax.op.nn.adaptive_avg_pool2d, data, layout, out_layout, output_size=size)
 
 
 def upsampling(

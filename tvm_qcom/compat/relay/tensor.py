@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from tvm_qcom.compat.relay.expr import Expr, Tuple, call, const
+from tvm_qcom.compat.relay.expr import Expr, Tuple, call, const, node
 from tvm_qcom.errors import InputError
+from tvm_qcom.graph import Quant
+from tvm_qcom.graph.builder import UNIT
 
 Axes = int | Sequence[int] | None
 
@@ -83,6 +85,24 @@ def zeros(shape: Sequence[int], dtype: str) -> Expr:
 
 def ones(shape: Sequence[int], dtype: str) -> Expr:
     return const(np.ones(shape), dtype)
+
+
+def zeros_like(data: Expr) -> Expr:
+    return zeros(data.shape, data.dtype)
+
+
+def ones_like(data: Expr) -> Expr:
+    return ones(data.shape, data.dtype)
+
+
+def add(lhs: Expr, rhs: Expr) -> Expr:
+    return lhs + rhs  # Through the operator, so that a quantized layer sees its bias.
+
+
+def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Expr:
+    """``data * multiplier * 2**(shift - 31)``, with halves rounded up."""
+    source, kind = Quant((math.ldexp(multiplier, shift - 31),), (0,)), data.checked_type
+    return node("requantize", [(data, source)], kind, UNIT, clamp=None, rounding="up")
 
 
 def reshape(data: Expr, newshape: int | Sequence[int], allowzero: bool = False) -> Expr:
@@ -163,21 +183,17 @@ def take(
     return call(relax.op.take, source, indices, axis=axis or 0, mode=mode)
 
 
+def scatter_nd(data: Expr, indices: Expr, updates: Expr, mode: str = "update") -> Expr:
+    """Relay has the coordinates along the first axis of ``indices``, and Relax along the last."""
+    places = transpose(indices, [*range(1, len(indices.shape)), 0])
+    return call(relax.op.scatter_nd, data, places, updates, reduction=mode)
+
+
 def along(vector: Expr, data: Expr, axis: int) -> Expr:
     """``vector``, one value for each index of ``axis``, shaped to broadcast against ``data``."""
     vector.expect([data.shape[axis]])
     trailing = len(data.shape) - 1 - range(len(data.shape))[axis]
     return reshape(vector, [-1, *[1] * trailing])
-
-
-def relayout(data: Expr, source: str, result: str) -> Expr:
-    """``data`` with its axes moved from one order, such as "NCHW", to another."""
-    if sorted(source) != sorted(result):
-        raise InputError(
-            f"the layout {source} is not covered. Use an order of {result}: the compiler chooses "
-            "blocked layouts itself."
-        )
-    return transpose(data, [source.index(axis) for axis in result])
 
 
 _UNARY = (
@@ -189,8 +205,27 @@ _BINARY = (
     "less_equal greater greater_equal"
 )
 _OWN = (
-    *(cast, clip, where, zeros, ones, reshape, transpose, squeeze, expand_dims, broadcast_to),
-    *(tile, concatenate, stack, strided_slice, split, take),
+    add,
+    broadcast_to,
+    cast,
+    clip,
+    concatenate,
+    expand_dims,
+    fixed_point_multiply,
+    ones,
+    ones_like,
+    reshape,
+    scatter_nd,
+    split,
+    squeeze,
+    stack,
+    strided_slice,
+    take,
+    tile,
+    transpose,
+    where,
+    zeros,
+    zeros_like,
 )
 OPS: dict[str, Callable[..., Any]] = {
     **{name: _unary(getattr(relax.op, name)) for name in _UNARY.split()},
@@ -198,5 +233,4 @@ OPS: dict[str, Callable[..., Any]] = {
     **{name: _reduction(getattr(relax.op, name)) for name in ("sum", "mean", "max", "min", "prod")},
     **{name: _arg_reduction(getattr(relax.op, name)) for name in ("argmax", "argmin")},
     **{op.__name__: op for op in _OWN},
-    "add": lambda lhs, rhs: lhs + rhs,  # So that a quantized layer sees its bias.
 }

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 
 from tvm_qcom.compat.relay import nn, tensor
-from tvm_qcom.compat.relay.expr import Expr, Tuple, const
+from tvm_qcom.compat.relay.expr import Expr, TensorType, Tuple, const, node
+from tvm_qcom.compat.relay.layouts import layout_transform
 from tvm_qcom.compat.relay.qnn.scaling import dequantize, quantize, requantize
-from tvm_qcom.compat.relay.qnn.sums import node, quant_of
+from tvm_qcom.compat.relay.qnn.sums import quant_of
 from tvm_qcom.compat.relay.windows import Pair, pair, sides
 from tvm_qcom.graph import Quant, Tensor, tables
 
@@ -28,7 +29,7 @@ def _arithmetic(
     right = quant_of(rhs_scale, rhs_zero_point, rhs, rhs_axis)
     if (left.axis, right.axis) == (None, None) and lhs.dtype != "int32":
         kind, result = (lhs + rhs).checked_type, quant_of(output_scale, output_zero_point)
-        return node(name, [(lhs, left), (rhs, right)], kind, result, clamp=None)
+        return node(name, [(lhs, left), (rhs, right)], kind, result, clamp=None, rounding="up")
     a = dequantize(lhs, lhs_scale, lhs_zero_point, lhs_axis)
     b = dequantize(rhs, rhs_scale, rhs_zero_point, rhs_axis)
     real = {"add": a + b, "sub": a - b, "mul": a * b}[name]
@@ -84,10 +85,8 @@ def leaky_relu(
     output_scale: Expr,
     output_zero_point: Expr,
 ) -> Expr:
-    source, result = (
-        quant_of(input_scale, input_zero_point),
-        quant_of(output_scale, output_zero_point),
-    )
+    source = quant_of(input_scale, input_zero_point)
+    result = quant_of(output_scale, output_zero_point)
     return _looked_up("leaky_relu", x, source, result, alpha)
 
 
@@ -123,21 +122,29 @@ def avg_pool2d(
     layout: str = "NHWC",
     out_layout: str = "",
 ) -> Expr:
-    window = pool_size, strides, dilation, padding
-    if ceil_mode or pair(dilation) != (1, 1):
-        real = dequantize(data, input_scale, input_zero_point)
-        real = nn.avg_pool2d(real, *window, layout, out_layout, ceil_mode, count_include_pad)
-        return quantize(real, output_scale, output_zero_point, out_dtype=data.dtype)
-    x = tensor.relayout(data, layout, "NHWC")
-    pooled = node(
-        "avg_pool2d",
-        [(x, quant_of(input_scale, input_zero_point))],
-        nn.avg_pool2d(x, *window, "NHWC").checked_type,
-        quant_of(output_scale, output_zero_point),
-        window=pair(pool_size),
-        strides=pair(strides),
-        padding=sides(padding),
-        clamp=None,
-        count_padding=count_include_pad,
+    x = layout_transform(data, layout, "NHWC")
+    real = nn.avg_pool2d(
+        dequantize(x, input_scale, input_zero_point),
+        pool_size=pool_size,
+        strides=strides,
+        dilation=dilation,
+        padding=padding,
+        layout="NHWC",
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
     )
-    return tensor.relayout(pooled, "NHWC", out_layout or layout)
+    if ceil_mode or pair(dilation) != (1, 1):  # The graph's integer pool has neither.
+        pooled = quantize(real, output_scale, output_zero_point, out_dtype=data.dtype)
+    else:
+        pooled = node(
+            "avg_pool2d",
+            [(x, quant_of(input_scale, input_zero_point))],
+            TensorType(real.shape, data.dtype),
+            quant_of(output_scale, output_zero_point),
+            window=pair(pool_size),
+            strides=pair(strides),
+            padding=sides(padding),
+            clamp=None,
+            count_padding=count_include_pad,
+        )
+    return layout_transform(pooled, "NHWC", out_layout or layout)

@@ -1,31 +1,25 @@
 """Quantized convolutions and matmuls, which give int32 sums."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tvm_qcom.compat.relay import nn, tensor
-from tvm_qcom.compat.relay.expr import Expr, to_numpy
+from tvm_qcom.compat.relay import nn
+from tvm_qcom.compat.relay.expr import Expr, Operand, to_numpy
+from tvm_qcom.compat.relay.layouts import layout_transform, plain
 from tvm_qcom.compat.relay.qnn.sums import Layer, Sums, quant_of, quantization
-from tvm_qcom.compat.relay.windows import Pair, pair, sides
+from tvm_qcom.compat.relay.windows import Pair, has_multiplier, join_multiplier, pair, sides
 from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Quant
 
 
 def _convolution(
-    name: str, plain: Expr, operands: Sequence[tuple[Expr, Quant, str]], layout: str, **attrs: Any
-) -> Sums:
-    """``plain`` is the same convolution in NHWC without zero points, which gives the shape."""
-    (data, image, data_layout), (weight, kernel, kernel_layout) = operands
-    x = tensor.relayout(data, data_layout, "NHWC")
-    w = tensor.relayout(weight, kernel_layout, "OHWI")
-    if w.shape[0] != plain.shape[3]:  # Depthwise, with a multiplier as "I".
-        w = tensor.reshape(tensor.relayout(weight, kernel_layout, "OIHW"), [-3, -2])
-        w = tensor.expand_dims(w, -1)
-        kernel = quantization(1, np.repeat(kernel.zero_points, w.shape[0] // len(kernel.scales)), 0)
-    perm = tuple("NHWC".index(axis) for axis in layout)
-    return Sums(Layer(name, (x, image), (w, kernel), plain.shape, perm, {**attrs, "clamp": None}))
+    op: str, image: Operand, kernel: Operand, shape: tuple[int, ...], layout: str, **attrs: Any
+) -> Expr:
+    """The sums in ``layout``, from operands in NHWC and OHWI. ``shape`` is in NHWC."""
+    perm = tuple("NHWC".index(axis) for axis in plain(layout))
+    sums = Sums(Layer(op, image, kernel, shape, perm, {**attrs, "clamp": None}))
+    return layout_transform(sums, plain(layout), layout)
 
 
 def _kernel(zero_point: Expr) -> Quant:
@@ -51,15 +45,30 @@ def conv2d(
     out_layout: str = "",
     out_dtype: str = "int32",
 ) -> Expr:
-    window = {"strides": pair(strides), "padding": sides(padding), "dilation": pair(dilation)}
-    rest = groups, channels, kernel_size, data_layout, kernel_layout, "NHWC", "int32"
-    plain = nn.conv2d(data, kernel, strides, padding, dilation, *rest)
-    operands = [
-        (data, quant_of(input_scale, input_zero_point), data_layout),
-        (kernel, _kernel(kernel_zero_point), kernel_layout),
-    ]
-    layout = out_layout or data_layout
-    return _as(_convolution("conv2d", plain, operands, layout, **window, groups=groups), out_dtype)
+    window: dict[str, Any] = {
+        "strides": pair(strides),
+        "padding": sides(padding),
+        "dilation": pair(dilation),
+    }
+    x = layout_transform(data, data_layout, "NHWC")
+    shape = nn.conv2d(
+        x,
+        kernel,
+        **window,
+        groups=groups,
+        channels=channels,
+        kernel_size=kernel_size,
+        data_layout="NHWC",
+        kernel_layout=kernel_layout,
+        out_dtype="int32",
+    ).shape
+    w, quant = layout_transform(kernel, kernel_layout, "OHWI"), _kernel(kernel_zero_point)
+    if has_multiplier(w, "OHWI", x.shape[3], groups):
+        w = layout_transform(join_multiplier(w, "OHWI"), "OIHW", "OHWI")
+        quant = quantization(1, np.repeat(quant.zero_points, w.shape[0] // len(quant.scales)), 0)
+    image, layout = (x, quant_of(input_scale, input_zero_point)), out_layout or data_layout
+    sums = _convolution("conv2d", image, (w, quant), shape, layout, **window, groups=groups)
+    return _as(sums, out_dtype)
 
 
 def conv2d_transpose(
@@ -86,16 +95,30 @@ def conv2d_transpose(
             "qnn.conv2d_transpose with groups or dilation is not covered. Dequantize, and use "
             "nn.conv2d_transpose."
         )
-    rest = channels, kernel_size, data_layout, kernel_layout, "NHWC", output_padding, "int32"
-    plain = nn.conv2d_transpose(data, weight, strides, padding, 1, 1, *rest)
-    operands = [
-        (data, quant_of(input_scale, input_zero_point), data_layout),
-        (weight, _kernel(kernel_zero_point), kernel_layout),
-    ]
+    x = layout_transform(data, data_layout, "NHWC")
+    shape = nn.conv2d_transpose(
+        x,
+        weight,
+        strides=strides,
+        padding=padding,
+        channels=channels,
+        kernel_size=kernel_size,
+        data_layout="NHWC",
+        kernel_layout=kernel_layout,
+        output_padding=output_padding,
+        out_dtype="int32",
+    ).shape
     cropped = np.subtract(sides(padding), (0, 0, *pair(output_padding)))
-    window = {"strides": pair(strides), "padding": tuple(map(int, cropped))}
-    layout = out_layout or data_layout
-    return _as(_convolution("conv2d_transpose", plain, operands, layout, **window), out_dtype)
+    sums = _convolution(
+        "conv2d_transpose",
+        (x, quant_of(input_scale, input_zero_point)),
+        (layout_transform(weight, kernel_layout, "OHWI"), _kernel(kernel_zero_point)),
+        shape,
+        out_layout or data_layout,
+        strides=pair(strides),
+        padding=tuple(map(int, cropped)),
+    )
+    return _as(sums, out_dtype)
 
 
 def dense(
@@ -109,8 +132,9 @@ def dense(
     out_dtype: str = "int32",
 ) -> Expr:
     shape = nn.dense(data, weight, units, "int32").shape
-    operands = (data, quant_of(input_scale, input_zero_point)), (weight, _kernel(kernel_zero_point))
-    layer = Layer("dense", *operands, shape, tuple(range(len(shape))), {"clamp": None})
+    rows = data, quant_of(input_scale, input_zero_point)
+    kernel = weight, _kernel(kernel_zero_point)
+    layer = Layer("dense", rows, kernel, shape, tuple(range(len(shape))), {"clamp": None})
     return _as(Sums(layer), out_dtype)
 
 
@@ -124,10 +148,10 @@ def batch_matmul(
     out_dtype: str = "int32",
 ) -> Expr:
     shape = nn.batch_matmul(x, y, "int32").shape
-    operands = (x, quant_of(x_scale, x_zero_point)), (y, _kernel(y_zero_point))
-    layer = Layer("batch_matmul", *operands, shape, (0, 1, 2), {"transpose_b": True})
+    left, right = (x, quant_of(x_scale, x_zero_point)), (y, _kernel(y_zero_point))
+    layer = Layer("batch_matmul", left, right, shape, (0, 1, 2), {"transpose_b": True})
     return _as(Sums(layer), out_dtype)
 
 
-def _as(sums: Sums, dtype: str) -> Expr:
+def _as(sums: Expr, dtype: str) -> Expr:
     return sums if dtype == "int32" else sums.astype(dtype)

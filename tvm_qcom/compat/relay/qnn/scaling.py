@@ -6,8 +6,8 @@ import numpy as np
 from tvm import relax
 
 from tvm_qcom.compat.relay import tensor
-from tvm_qcom.compat.relay.expr import Expr, TensorType, call, const
-from tvm_qcom.compat.relay.qnn.sums import Sums, node, quant_of
+from tvm_qcom.compat.relay.expr import Expr, TensorType, call, const, node
+from tvm_qcom.compat.relay.qnn.sums import Sums, quant_of
 from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Quant, fixed_point
 

@@ -6,26 +6,13 @@ Relay spells one integer layer as three ops. They become one node, so the sums n
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tvm_qcom.compat.relay import tensor
-from tvm_qcom.compat.relay.expr import Expr, TensorType, from_graph, to_numpy
-from tvm_qcom.graph import Graph, Node, Quant, Tensor
-
-Operand = tuple[Expr, Quant | None]
-
-
-def node(
-    op: str, operands: Sequence[Operand], kind: TensorType, quant: Quant | None, **attrs: Any
-) -> Expr:
-    """One op of the graph's vocabulary, on quantized operands."""
-    inputs = [Tensor(f"x{i}", x.shape, x.dtype, q) for i, (x, q) in enumerate(operands)]
-    output = Tensor(f"qnn.{op}", kind.shape, kind.dtype, quant)
-    graph = Graph(inputs, [output], [Node(op, inputs, [output], attrs, f"qnn.{op}")])
-    return from_graph(graph, [x for x, _ in operands])[0]
+from tvm_qcom.compat.relay.expr import Expr, Operand, TensorType, node, to_numpy
+from tvm_qcom.graph import Quant
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,17 +46,17 @@ class Sums(Expr):
         self.channel_axis = layer.perm.index(len(layer.perm) - 1)
 
     def __add__(self, other: Any) -> Expr:
-        trailing = len(self.shape) - 1 - self.channel_axis
-        per_channel = (self.shape[self.channel_axis], *[1] * trailing)
-        if (
-            not isinstance(other, Expr)
-            or (self.layer.bias, other.dtype) != (None, "int32")
-            or self.layer.op == "batch_matmul"
-            or other.shape != (1,) * (len(other.shape) - len(per_channel)) + per_channel
-            or len(other.shape) > len(self.shape)
-        ):
+        takes_bias = self.layer.bias is None and self.layer.op != "batch_matmul"
+        if not (takes_bias and isinstance(other, Expr) and self._is_bias(other)):
             return super().__add__(other)
         return Sums(dataclasses.replace(self.layer, bias=tensor.reshape(other, [-1])))
+
+    def _is_bias(self, other: Expr) -> bool:
+        """Whether it broadcasts as one int32 for each channel."""
+        per_channel = [1] * len(self.shape)
+        per_channel[self.channel_axis] = self.shape[self.channel_axis]
+        shape = [1] * (len(self.shape) - len(other.shape)) + list(other.shape)
+        return other.dtype == "int32" and shape == per_channel
 
     def requantized(self, source: Quant, result: Quant, dtype: str, rounding: str) -> Expr | None:
         """The layer with its output rescaled, if one node can do that."""
