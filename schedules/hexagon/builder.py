@@ -192,8 +192,12 @@ class Builder:
     def prefetch(self, buffer: Any, offset: Expr, nbytes: int) -> None:
         """Start to bring a range into L2, in the background."""
         if rows := min(-(-nbytes // VECTOR), 0xFFFF):
-            box = tirx.const(VECTOR << 32 | VECTOR << 16 | rows, "int64")  # stride, width, height
-            self._effect("Y5.l2fetch", self._address(buffer, offset), box)
+            self.l2fetch(buffer, offset, VECTOR, rows, VECTOR)
+
+    def l2fetch(self, buffer: Any, offset: Expr, width: Expr, rows: Expr, stride: Expr) -> None:
+        """Like ``prefetch``, for rows of ``width`` bytes. All three are from 1 to 65,535."""
+        width, rows, stride = (_expr(field).astype("int64") for field in (width, rows, stride))
+        self._effect("Y5.l2fetch", self._address(buffer, offset), stride << 32 | width << 16 | rows)
 
     def look_ahead(self, nbytes: int) -> None:
         """Have L1 fetch this far ahead of the kernel's 64-bit loads, where a slot is free."""

@@ -1,14 +1,11 @@
 """Steps on the lanes of a few vectors, which several kernels share."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tvm_qcom.graph.fixed_point import limits
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-
-WORTH_THREADS = 1200
-"""The packets below which a kernel costs less than waking the other threads does."""
 
 SUFFIX = {"bool": "ub", "uint8": "ub", "int8": "b", "uint16": "uh", "int16": "h", "int32": "w"}
 """What instructions such as ``vmax`` call each type."""
@@ -17,13 +14,6 @@ SUFFIX = {"bool": "ub", "uint8": "ub", "int8": "b", "uint16": "uh", "int16": "h"
 def power_of_two(value: int) -> int:
     """The least one that is not below the value."""
     return 1 << (value - 1).bit_length()
-
-
-@contextlib.contextmanager
-def tasks_for(b: Builder, count: int, packets: float) -> Iterator[Expr]:
-    """The loop over a kernel's tasks, on all threads if its estimated packets are worth that."""
-    with b.tasks(count) if packets > WORTH_THREADS else b.loop(count) as task:
-        yield task
 
 
 def shuffle(b: Builder, vectors: Sequence[Expr], nbytes: int) -> list[Expr]:
@@ -115,6 +105,11 @@ def accumulate(
 def extreme(b: Builder, fn: str, dtype: str, first: Expr, second: Expr) -> Expr:
     """The "max" or "min" of each lane."""
     return getattr(b, f"v{fn}{SUFFIX[dtype]}")(first, second)
+
+
+def worst(b: Builder, fn: str, dtype: str) -> Expr:
+    """The 8-bit value that changes no "max" or "min"."""
+    return b.lvsplatb(int(limits(dtype)[fn == "min"]))
 
 
 def high_multiply(b: Builder, x: Expr, y: Expr) -> Expr:

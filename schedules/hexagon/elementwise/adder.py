@@ -17,7 +17,7 @@ import numpy as np
 from tvm_qcom.graph import Node, Quant, Tensor
 from tvm_qcom.graph.arithmetic import combine, pairwise_rounding
 from tvm_qcom.graph.fixed_point import limits, output_range
-from tvm_qcom.schedules.hexagon.builder import Builder, Expr
+from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.requantize import Clamp, splats
 
 _DIGIT = 7
@@ -55,7 +55,7 @@ class Adder(NamedTuple):
         """The constants: the digits and the last shift, then the vectors."""
         words = (*range(self.levels), 31)
         scalars = [b.load(buffer, offset + 4 * word, "int32") for word in words]
-        return scalars, [b.load(buffer, offset + 128 * i) for i in range(1, self.constants)]
+        return scalars, [b.load(buffer, offset + VECTOR * i) for i in range(1, self.constants)]
 
     def apply(self, b: Builder, x: Expr, y: Expr, constants: Sequence[Sequence[Expr]]) -> Expr:
         (*digits, shift), vectors = constants

@@ -16,7 +16,7 @@ from tvm_qcom.graph import Node, fixed_point
 from tvm_qcom.graph.arithmetic import requantize_multipliers
 from tvm_qcom.graph.tables import stored_values
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
-from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Plan, Step
 from tvm_qcom.schedules.hexagon.elementwise.table import Clip
 from tvm_qcom.schedules.hexagon.lanes import (
     SUFFIX,
@@ -54,7 +54,7 @@ class Cast(Flat):
 
     def plan(self, node: Node) -> Plan:
         formula = Resized(node.inputs[0].dtype, node.output.itemsize)
-        return Plan(formula, splats(np.array([0], np.int32)), node.inputs)
+        return Plan(formula, NO_CONSTANTS, node.inputs)
 
     def lower(self, node: Node, knobs: Any, program: Any) -> None:
         x, layout = node.inputs[0], program.layout(node.inputs[0])

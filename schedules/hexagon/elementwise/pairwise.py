@@ -1,18 +1,15 @@
 """Quantized add, sub, mul and squared difference of 8-bit tensors.
 
-Both operands and the result share one layout, so the kernel walks flat vectors, several at a time
-to fill the packets. A constant that varies only with the channel is stored as one period of
-vectors. Most adds take the 16-bit form of ``adder``; the rest is computed on 32-bit lanes.
+They are ``flat`` kernels. Most adds take the 16-bit form of ``adder``; the rest is computed on
+32-bit lanes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from tvm import tirx
 
-from tvm_qcom.graph import Node, Tensor
+from tvm_qcom.graph import Node
 from tvm_qcom.graph.arithmetic import (
     add_multipliers,
     mul_multiplier,
@@ -20,13 +17,10 @@ from tvm_qcom.graph.arithmetic import (
     squared_difference_multipliers,
 )
 from tvm_qcom.graph.fixed_point import split_multiplier
-from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
-from tvm_qcom.schedules.hexagon.layout import Layout, as_rows, ceil_div, pixels_per_group
-from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Knobs, Plan, Step
 from tvm_qcom.schedules.hexagon.requantize import BYTES, Narrow, Rescale, has_negatives, splats
-from tvm_qcom.schedules.program import Kernel
 from tvm_qcom.targets import Target
 
 
@@ -83,23 +77,18 @@ class Wide(NamedTuple):
         return [step.apply(b, b.vaslw(word, self.shift), by) for word in b.halves(b.vsh(half))]
 
 
-@dataclass(frozen=True)
-class Knobs:
-    unroll: int
+class Pairs(NamedTuple):
+    """Either way to combine two vectors, as the formula of a flat kernel."""
 
+    way: Adder | Wide
 
-class Spec(NamedTuple):
-    """``periods`` has each operand's period in vectors, or 0 if it is as long as the result."""
+    @property
+    def packets(self) -> int:
+        return 8 if isinstance(self.way, Adder) else 20
 
-    formula: Adder | Wide
-    vectors: int
-    periods: tuple[int, ...]
-    unroll: int
-
-
-def is_per_channel(tensor: Tensor) -> bool:
-    """Whether an operand is a constant that needs no broadcast of its own."""
-    return tensor.data is not None and tensor.size == as_rows(tensor.shape)[2]
+    def start(self, b: Builder, constants: Any) -> Step:
+        loaded = self.way.load(b, constants, 0)
+        return lambda x, y: [self.way.apply(b, x[0], y[0], loaded)]
 
 
 def is_quantized_bytes(node: Node) -> bool:
@@ -107,9 +96,10 @@ def is_quantized_bytes(node: Node) -> bool:
     return bool(node.output.quant) and all(t.dtype in BYTES for t in tensors)
 
 
-class Pairwise(Family):
+class Pairwise(Flat):
     name = "pairwise"
     ops = ("add", "sub", "mul", "binary")
+    ordered = True
 
     def applies(self, node: Node) -> bool:
         known = node.op != "binary" or node.attrs["fn"] == "squared_difference"
@@ -123,42 +113,6 @@ class Pairwise(Family):
     def candidates(self, node: Node, target: Target) -> Sequence[Knobs]:
         return [Knobs(unroll) for unroll in ((4, 2, 6, 8) if Adder.plan(node) else (2, 1))]
 
-    def lower(self, node: Node, knobs: Knobs, program: HexagonProgram) -> None:
-        whole = [t for t in node.inputs if not is_per_channel(t)] or [node.output]
-        layout = max(map(program.layout, whole), key=lambda padded: as_rows(padded)[2] % 32 == 0)
-        result = program.write(node.output, layout)
-        formula, constants = Adder.plan(node) or Wide.plan(node)
-        vectors = ceil_div(result.nbytes, VECTOR)
-        unroll = min(knobs.unroll, vectors)
-        reads, periods = [], []
-        for tensor in node.inputs:
-            if is_per_channel(tensor):
-                pattern = _pattern(tensor, node.output, layout)
-                periods.append(pattern.size // VECTOR)
-                reads.append(program.constant(np.resize(pattern, pattern.size + unroll * VECTOR)))
-            else:
-                periods.append(0)
-                reads.append(program.read(tensor, layout))
-        kernel = Kernel(pairwise, Spec(formula, vectors, tuple(periods), unroll))
-        program.launch(kernel, [*reads, program.constant(constants)], [result])
-
-
-def _pattern(tensor: Tensor, output: Tensor, layout: Layout) -> np.ndarray:
-    """The constant for as many pixels as fill whole vectors."""
-    pitch = as_rows(layout)[2]
-    pixels = np.zeros((pixels_per_group(pitch), pitch), tensor.dtype)
-    pixels[:, : as_rows(output.shape)[2]] = np.ravel(np.asarray(tensor.data))
-    return pixels.ravel()
-
-
-def pairwise(spec: Spec) -> Any:
-    b = Builder(ordered=True)
-    *operands, constants, result = b.buffers("first", "second", "constants", "result")
-    loaded = spec.formula.load(b, constants, 0)
-    with b.tasks(ceil_div(spec.vectors, spec.unroll)) as task:
-        start = b.let(tirx.min(task * spec.unroll, spec.vectors - spec.unroll))
-        starts = [b.divmod(start, period)[1] if period else start for period in spec.periods]
-        for i in range(spec.unroll):
-            x, y = (b.load(of, (at + i) * VECTOR) for of, at in zip(operands, starts, strict=True))
-            b.store(result, (start + i) * VECTOR, spec.formula.apply(b, x, y, loaded))
-    return b.finish()
+    def plan(self, node: Node) -> Plan:
+        way, constants = Adder.plan(node) or Wide.plan(node)
+        return Plan(Pairs(way), constants, node.inputs)

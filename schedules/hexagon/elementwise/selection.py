@@ -13,7 +13,7 @@ from tvm_qcom.graph import Node, fixed_point
 from tvm_qcom.graph.arithmetic import combine
 from tvm_qcom.graph.tables import stored_values
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Plan, Step
 from tvm_qcom.schedules.hexagon.elementwise.pairwise import Wide, is_quantized_bytes
 from tvm_qcom.schedules.hexagon.lanes import SUFFIX, extreme, load_vectors, look_up, pack_table
 from tvm_qcom.schedules.hexagon.requantize import splats
@@ -77,11 +77,7 @@ class Selection(Flat):
         if fn == "prelu":
             return _plan_prelu(node)
         if not is_quantized_bytes(node):
-            return Plan(
-                Extreme(fn[:3], out.dtype, (False, False)),
-                splats(np.array([0], np.int32)),
-                node.inputs,
-            )
+            return Plan(Extreme(fn[:3], out.dtype, (False, False)), NO_CONSTANTS, node.inputs)
         tables, rescaled = [], []
         for x in node.inputs:
             values = stored_values(x.dtype)

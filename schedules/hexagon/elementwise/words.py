@@ -6,12 +6,9 @@ vector, and each vector takes one instruction, or two for a product: loads and s
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
-from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
-from tvm_qcom.schedules.hexagon.requantize import splats
+from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Plan, Step
 
 
 class Arithmetic(NamedTuple):
@@ -36,4 +33,4 @@ class Words(Flat):
         return plain and not node.attrs.get("clamp")
 
     def plan(self, node: Node) -> Plan:
-        return Plan(Arithmetic(node.op), splats(np.array([0], np.int32)), node.inputs)
+        return Plan(Arithmetic(node.op), NO_CONSTANTS, node.inputs)

@@ -42,7 +42,7 @@ def copy(
 def transpose(program: Program[Any], source: Buffer, result: Buffer, axes: Iterable[Axis]) -> None:
     """Like ``copy``, for a move that fills the result and may change the contiguous axis."""
     simple, _ = simplify(axes)
-    item = simple[:1] if simple and simple[0][1:3] == (1, 1) else ()
+    item = simple[:1] if simple and simple[0].source == simple[0].result == 1 else ()
     itemsize, rest = item[0].size if item else 1, simple[len(item) :]
     columns = next((axis for axis in rest[1:] if axis.source == itemsize), None)
     if columns is None or (VECTOR // 2) % itemsize or not result.nbytes:

@@ -3,7 +3,8 @@
 A piece's control vector and mask stay in registers while it is repeated, so a step is a load, a
 permute and a masked store: two packets where the load is unaligned. Stores write only the bytes
 that the move owns, so threads and launches can share a vector. Shapes are all in the tables, so a
-few kernels serve every model.
+few kernels serve every model. A move is faster than DRAM, so asking further ahead would gain
+little: from a large source, each piece prefetches just what it is about to load.
 """
 
 from collections.abc import Sequence
@@ -12,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import WORTH_THREADS, look_up
+from tvm_qcom.schedules.hexagon.lanes import look_up
 from tvm_qcom.schedules.hexagon.moves.pieces import SKIP
 from tvm_qcom.schedules.hexagon.moves.plan import UNROLL, Plan, Run, Style, runs
+from tvm_qcom.schedules.hexagon.prefetch import LONGEST_STRIDE, WORTH_PREFETCH
+from tvm_qcom.schedules.hexagon.tasks import EVEN_SHARES, WORTH_THREADS
 from tvm_qcom.schedules.program import Buffer, Kernel, Program
 
-_SHARES = 24
-"""Tasks for any number of runs: 2, 3, 4, 6 or 8 threads get the same part."""
 _RUN_BYTES = 4 * len(Run._fields)
 _HEADER_BYTES = 16
+_FEWEST_PREFETCHED_STEPS = 8
 
 
 def launch(
@@ -32,8 +34,10 @@ def launch(
 ) -> None:
     """``indices`` has an indexed axis' picks, their item size, its stride and the picks' limit."""
     threaded = plan.packets > WORTH_THREADS
-    units = np.array([VECTOR if aligned else 1 for aligned in plan.style[1:3]])
-    table = runs(plan, _SHARES // 2 if threaded else 1)
+    alignments = plan.style.aligned_loads, plan.style.aligned_stores
+    units = np.array([VECTOR if aligned else 1 for aligned in alignments])
+    table = runs(plan, EVEN_SHARES // 2 if threaded else 1)
+    prefetches = source.nbytes >= WORTH_PREFETCH and _fits_boxes(Run(*table.T))
     table[:, 0:2] //= units
     table[:, 3:5] //= units
     places = np.concatenate([np.stack(pieces[:2], -1) for _, pieces in plan.nests]) // units
@@ -41,17 +45,26 @@ def launch(
     header = [len(table), itemsize, stride // units[0], limit]
     words = np.concatenate([header, table.ravel()]).astype(np.int32)
     constants = map(program.constant, (words, places.astype(np.int32), plan.controls))
-    program.launch(Kernel(move, (plan.style, threaded)), [source, picks, *constants], [result])
+    program.launch(
+        Kernel(move, (plan.style, threaded, prefetches)), [source, picks, *constants], [result]
+    )
 
 
-def move(spec: tuple[Style, bool]) -> Any:
-    style, threaded = spec
+def _fits_boxes(columns: Run) -> bool:
+    """Whether the runs are long enough to prefetch, and go forward in steps that a box can take."""
+    steps = columns.read_step[columns.steps > 1]
+    is_long = columns.steps.mean() >= _FEWEST_PREFETCHED_STEPS
+    return bool(is_long and steps.min() > 0 and steps.max() <= LONGEST_STRIDE)
+
+
+def move(spec: tuple[Style, bool, bool]) -> Any:
+    style, threaded, prefetches = spec
     b = Builder()
     source, picks, table, places, controls, result = b.buffers(
         "source", "picks", "table", "places", "controls", "result"
     )
     total, itemsize, stride, limit = _words(b, table, 0, 4)
-    shares = _SHARES if threaded else 1
+    shares = EVEN_SHARES if threaded else 1
     first, last = (b.divmod(total * share, shares)[0] for share in b.task_range(shares))
     with b.loop(last - first, first) as row:
         run = Run(*_words(b, table, _HEADER_BYTES + row * _RUN_BYTES, len(Run._fields)))
@@ -62,6 +75,10 @@ def move(spec: tuple[Style, bool]) -> Any:
         with b.loop(run.pieces, run.first_piece) as piece:
             read, write = _words(b, places, piece * 8, 2)
             placed = run._replace(read=b.let(run.read + read), write=b.let(run.write + write))
+            if prefetches:
+                unit = VECTOR if style.aligned_loads else 1
+                apart = b.clamp(run.read_step * unit, 1, LONGEST_STRIDE)
+                b.l2fetch(source, placed.read * unit, VECTOR, run.steps, apart)
             _repeat(b, style, source, result, placed, b.load(controls, piece * VECTOR))
     return b.finish()
 

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import deal, power_of_two, shuffle, tasks_for
+from tvm_qcom.schedules.hexagon.lanes import deal, power_of_two, shuffle
 from tvm_qcom.schedules.hexagon.layout import ceil_div
 from tvm_qcom.schedules.hexagon.moves.axes import Axis, offsets, strides
+from tvm_qcom.schedules.hexagon.prefetch import Stream
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel, Program
 
 _RADICES = {32: (8, 4), 64: (8, 8), 128: (16, 8)}
@@ -59,13 +61,25 @@ class Tiling(NamedTuple):
 
 def tiling(itemsize: int, rows: Axis, columns: Axis, batch: Sequence[Axis]) -> Tiling:
     """The tiling that makes ``rows`` the contiguous axis, where ``columns`` was."""
-    lanes, count = VECTOR // itemsize, math.prod(axis.size for axis in batch)
-    sizes = itemsize, count, rows.size, columns.size, rows.source
+    lanes = VECTOR // itemsize
     aligned = all(axis.source % VECTOR == 0 for axis in batch)
-    tile = min(power_of_two(rows.size), lanes), lanes
-    options = [Tiling(*sizes, False, *tile, aligned and rows.source % VECTOR == 0)]
+    shuffled = Tiling(
+        itemsize=itemsize,
+        batch=math.prod(axis.size for axis in batch),
+        rows=rows.size,
+        columns=columns.size,
+        row_bytes=rows.source,
+        deals=False,
+        tile_rows=min(power_of_two(rows.size), lanes),
+        tile_columns=lanes,
+        aligned=aligned and rows.source % VECTOR == 0,
+    )
+    options = [shuffled]
     if columns.size * itemsize <= rows.source < VECTOR and VECTOR % rows.source == 0:
-        options.append(Tiling(*sizes, True, lanes, rows.source // itemsize, aligned))
+        width = rows.source // itemsize
+        options.append(
+            shuffled._replace(deals=True, tile_rows=lanes, tile_columns=width, aligned=aligned)
+        )
     return min(options, key=lambda option: option.packets)
 
 
@@ -80,20 +94,32 @@ def launch(
 ) -> None:
     starts = offsets(batch)[0] // (VECTOR if tiles.aligned else 1)
     table = program.constant(starts.astype(np.int32))
-    program.launch(Kernel(transpose, tiles), [source, table], [result])
+    program.launch(Kernel(transpose, (tiles, source.nbytes)), [source, table], [result])
 
 
-def transpose(t: Tiling) -> Any:
-    b = Builder()
+def transpose(spec: tuple[Tiling, int]) -> Any:
+    """A task is a tile. They follow each other as they lie in the source."""
+    (t, source_bytes), b = spec, Builder()
     source, starts, result = b.buffers("source", "starts", "result")
     count, (across, down) = t.vectors, t.grid
     radices = _RADICES.get(count, (count,))
     scratch = b.scratch(count * VECTOR) if len(radices) > 1 else None
     unit = VECTOR if t.aligned else 1
-    with tasks_for(b, t.batch * across * down, t.packets) as task:
-        strip, i = b.divmod(task, down)
-        matrix, j = b.divmod(strip, across)
-        start = b.load(starts, matrix * 4, "int32")
+
+    def place(task: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+        """The task's matrix and where that starts, and the tile's row and column in the grid."""
+        band, j = b.divmod(task, across)
+        matrix, i = b.divmod(band, down)
+        return matrix, b.load(starts, matrix * 4, "int32"), i, j
+
+    def corner(task: Expr) -> Expr:
+        _, start, i, j = place(task)
+        return start * unit + i * t.tile_rows * t.row_bytes + j * VECTOR
+
+    stream = Stream(source, source_bytes, corner, VECTOR, min(t.tile_rows, t.rows), t.row_bytes)
+    with tasks_for(b, t.batch * across * down, t.packets, [stream]) as task:
+        matrix, start, i, j = place(task)
+        strip = matrix * across + j
 
         def load(k: Expr) -> Expr:
             if t.deals:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 
-Clamp = tuple[float, float] | None
+Bounds = tuple[float, float] | None
 
 SIGN, MAGNITUDE, INFINITY = 0x80000000, 0x7FFFFFFF, 0x7F800000
 _EXTRA_BITS = 13
@@ -84,7 +84,7 @@ class Floats:
         integer = isinstance(y, int | float) and math.copysign(1, y) > 0
         return self._call(name + (self._integer if integer else f"_{self._ieee}"), x, y)
 
-    def clamp(self, x: Expr, bounds: Clamp) -> Expr:
+    def clamp(self, x: Expr, bounds: Bounds) -> Expr:
         low, high = bounds or (-math.inf, math.inf)
         x = self.max(x, low) if low > -math.inf else x
         return self.min(x, high) if high < math.inf else x

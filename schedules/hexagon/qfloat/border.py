@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from tvm_qcom.graph import Node
-from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder
-from tvm_qcom.schedules.hexagon.lanes import tasks_for
+from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel
 
 
@@ -39,6 +40,8 @@ class Images(NamedTuple):
 
 
 class _Border(NamedTuple):
+    """``height`` rows become ``rows`` of ``vectors``, with ``lead`` of those before the pixels."""
+
     dtype: str
     fill: float
     images: int
@@ -83,13 +86,20 @@ def read(program: HexagonProgram, node: Node, layout: Layout, fill: float = 0.0)
     source = program.read(x, layout)
     if not any(padding):
         return source
-    rows = (x.shape[0], x.shape[1], padding[0], view.image // view.row)
-    lead = (view.start + padding[1] * view.pixel) // VECTOR
-    columns = (layout[2] * view.pixel, x.shape[2] * view.pixel, lead, view.row // VECTOR)
-    result = Buffer(x.shape[0] * view.image)
-    program.launch(
-        Kernel(float_border, _Border(x.dtype, fill, *rows, *columns)), [source], [result]
+    spec = _Border(
+        dtype=x.dtype,
+        fill=fill,
+        images=x.shape[0],
+        height=x.shape[1],
+        top=padding[0],
+        rows=view.image // view.row,
+        source_row=layout[2] * view.pixel,
+        data_bytes=x.shape[2] * view.pixel,
+        lead=(view.start + padding[1] * view.pixel) // VECTOR,
+        vectors=view.row // VECTOR,
     )
+    result = Buffer(x.shape[0] * view.image)
+    program.launch(Kernel(float_border, spec), [source], [result])
     return result
 
 
@@ -98,17 +108,21 @@ def float_border(spec: _Border) -> Any:
     source, result = b.buffers("source", "result")
     fill, rows = b.splat(spec.fill, spec.dtype), spec.images * spec.rows
     full, rest = divmod(spec.data_bytes, VECTOR)
-    with tasks_for(b, rows, rows * spec.vectors) as task:
+
+    def start(task: Expr) -> Expr:
         image, row = b.divmod(task, spec.rows)
-        at = (image * spec.height + row - spec.top) * spec.source_row
+        return (image * spec.height + row - spec.top) * spec.source_row
+
+    stream = Stream(source, spec.images * spec.height * spec.source_row, start, spec.source_row)
+    with tasks_for(b, rows, rows * spec.vectors, [stream]) as task:
+        at, row = start(task), b.divmod(task, spec.rows)[1]
         first = task * spec.vectors
 
-        def blank(start: int, end: int) -> None:
-            with b.loop(end - start, start) as i:
+        def blank(begin: int, end: int) -> None:
+            with b.loop(end - begin, begin) as i:
                 b.store(result, (first + i) * VECTOR, fill)
 
         with b.when(tirx.all(tirx.GE(row, spec.top), tirx.LT(row, spec.top + spec.height))):
-            b.prefetch(source, at + spec.source_row, spec.data_bytes)
             blank(0, spec.lead)
             with b.loop(full) as i:
                 b.store(result, (first + spec.lead + i) * VECTOR, b.load(source, at + i * VECTOR))

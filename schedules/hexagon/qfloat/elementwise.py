@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Node, Tensor
-from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Plan, Step
+from tvm_qcom.schedules.hexagon.builder import Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Plan, Step
 from tvm_qcom.schedules.hexagon.lanes import resize_items, shuffle
 from tvm_qcom.schedules.hexagon.qfloat import functions
-from tvm_qcom.schedules.hexagon.qfloat.arithmetic import INFINITY, Clamp, Floats, narrow, widen
+from tvm_qcom.schedules.hexagon.qfloat.arithmetic import INFINITY, Bounds, Floats, narrow, widen
 from tvm_qcom.schedules.hexagon.qfloat.family import FLOATS, FloatFamily, clamp_of
 from tvm_qcom.schedules.hexagon.qfloat.fixed import Fixed
 
-_NO_CONSTANTS = np.zeros(VECTOR, np.uint8)
 _CHEAP = ("clip", "add", "sub", "mul", "maximum", "minimum", "abs", "neg", "square")
 _CAST_SOURCES = (*FLOATS, "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 _FLOAT16_INFINITY = 2.0**16
@@ -27,7 +26,7 @@ class Function(NamedTuple):
     name: str
     number: float | None
     dtype: str
-    clamp: Clamp
+    clamp: Bounds
 
     @property
     def packets(self) -> int:
@@ -69,9 +68,7 @@ class Elementwise(FloatFamily, Flat):
         number = float(node.attrs.get("alpha", 1.0)) if fn in functions.WITH_NUMBER else None
         if fn == "pow":
             operands, number = operands[:1], _scalar(operands[1])
-        return Plan(
-            Function(fn, number, node.output.dtype, clamp_of(node)), _NO_CONSTANTS, operands
-        )
+        return Plan(Function(fn, number, node.output.dtype, clamp_of(node)), NO_CONSTANTS, operands)
 
 
 def _scalar(tensor: Tensor) -> float | None:
@@ -107,7 +104,7 @@ class Cast(FloatFamily, Flat):
         )
 
     def plan(self, node: Node) -> Plan:
-        return Plan(Conversion(node.inputs[0].dtype, node.output.dtype), _NO_CONSTANTS, node.inputs)
+        return Plan(Conversion(node.inputs[0].dtype, node.output.dtype), NO_CONSTANTS, node.inputs)
 
 
 def _to_float32(b: Builder, vectors: Sequence[Expr], dtype: str) -> Sequence[Expr]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div, round_up
-from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Clamp, lanes
+from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, lanes
 from tvm_qcom.targets import Target
 
 FLOATS = ("float32", "float16")
@@ -36,7 +36,7 @@ class Prefetch:
 
 
 class StreamingFamily(FloatFamily):
-    """One whose only choice is whether to ask early for the next row."""
+    """One whose only choice is whether to prefetch a large input."""
 
     hardware_knobs = ("prefetch",)
 
@@ -54,6 +54,6 @@ def whole(tensor: Tensor) -> Layout:
     return tensor.shape[:-1] + tuple(round_up(n, lanes(tensor.dtype)) for n in tensor.shape[-1:])
 
 
-def clamp_of(node: Node) -> Clamp:
+def clamp_of(node: Node) -> Bounds:
     bounds = node.attrs.get("clamp")
     return (float(bounds[0]), float(bounds[1])) if bounds else None

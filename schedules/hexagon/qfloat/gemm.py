@@ -23,12 +23,14 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Cell, Expr
-from tvm_qcom.schedules.hexagon.lanes import tasks_for
 from tvm_qcom.schedules.hexagon.layout import ceil_div
-from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Clamp, Floats, lanes
+from tvm_qcom.schedules.hexagon.prefetch import BLOCK_BYTES, Stream
+from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, Floats, lanes
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis, locate, turns
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 
 _ACCUMULATORS = 16
+_REGISTERS = 24
 _SHORT_PART = 16
 
 
@@ -63,9 +65,10 @@ class Gemm(NamedTuple):
     y_step: int
     weight_step: int | None
     """From one row of a plain matrix to the next; None if the weights are packed by tile."""
-    clamp: Clamp = None
+    clamp: Bounds = None
     groups: Groups | None = None
     x_start: int = 0
+    x_bytes: int = 0
 
     @property
     def depth(self) -> int:
@@ -88,7 +91,7 @@ def tiles(gemm: Gemm) -> list[tuple[int, int]]:
         return count * (step * gemm.depth + 3 * rows * columns + 20)
 
     shapes = itertools.product(range(1, min(gemm.rows, 8) + 1), range(1, min(gemm.vectors, 8) + 1))
-    fit = [(r, c) for r, c in shapes if r * c <= _ACCUMULATORS and r * c + r + c <= 24]
+    fit = [(r, c) for r, c in shapes if r * c <= _ACCUMULATORS and r * c + r + c <= _REGISTERS]
     return sorted(fit, key=packets)
 
 
@@ -115,7 +118,16 @@ def qfloat_gemm(spec: tuple[Gemm, Knobs]) -> Any:
     shared = knobs.columns_outside and not any(axis.strides[1] for axis in batch)
     axes = [column_tiles, *batch, row_tiles] if shared else [*batch, *inner]
     packets = turns(axes) * knobs.rows * knobs.columns * gemm.depth
-    with tasks_for(b, turns(axes), packets) as task:
+
+    def newest_input(task: Expr) -> Expr:
+        """Where a tile's last tap reads. Earlier tiles have met the rows of the other taps."""
+        x_at, _, _, row_tile, _ = locate(b, task, axes)
+        last_tap = sum((tap.extent - 1) * tap.strides[0] for tap in gemm.taps)
+        return gemm.x_start + x_at + row_tile * knobs.rows * gemm.x_step + last_tap
+
+    passes = column_tiles.extent if knobs.columns_outside else 1
+    x = Stream(buffers[0], gemm.x_bytes, newest_input, knobs.rows * gemm.x_step, passes=passes)
+    with tasks_for(b, turns(axes), packets, [x] if knobs.prefetch else []) as task:
         _Tile(b, gemm, knobs, buffers, locate(b, task, axes)).compute(task)
     return b.finish()
 
@@ -139,22 +151,16 @@ class _Tile:
         self.weight_step = gemm.weight_step or knobs.columns * VECTOR
         packed_at = column_tile * (gemm.depth * self.weight_step)
         self.weights_at = weights_at + (self.column * VECTOR if gemm.weight_step else packed_at)
-        if knobs.prefetch:
-            self._prefetch(row_tile)
+        tile_bytes = gemm.depth * self.weight_step
+        if knobs.prefetch and not gemm.weight_step and tile_bytes >= BLOCK_BYTES:
+            with b.when(row_tile == 0):
+                b.prefetch(self.weights, self.weights_at, tile_bytes)
 
     def _group_start(self) -> Expr:
         if not (groups := self.gemm.groups):
             return 0
         group, _ = self.b.divmod(self.column * self.lanes, groups.outputs)
         return self.b.let(tirx.min(group * groups.inputs, groups.last_start))
-
-    def _prefetch(self, row_tile: Expr) -> None:
-        span = self.knobs.rows * self.gemm.x_step
-        last_tap = sum((tap.extent - 1) * tap.strides[0] for tap in self.gemm.taps)
-        self.b.prefetch(self.x, self.x_at + last_tap + span, span)
-        if not self.gemm.weight_step and self.knobs.columns_outside:
-            with self.b.when(row_tile == 0):
-                self.b.prefetch(self.weights, self.weights_at, self.gemm.depth * self.weight_step)
 
     def compute(self, task: Expr) -> None:
         b, floats = self.b, self.floats

@@ -2,12 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import tasks_for
+from tvm_qcom.schedules.hexagon.prefetch import Stream
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 
 
 class Axis(NamedTuple):
@@ -53,10 +54,17 @@ def locate(b: Builder, index: Expr, axes: Sequence[Axis]) -> list[Expr]:
     return offsets
 
 
+def start_of(b: Builder, axes: Sequence[Axis]) -> Callable[[Expr], Expr]:
+    """The ``start`` of a ``Stream`` over a nest's first buffer."""
+    return lambda turn: locate(b, turn, axes)[0]
+
+
 @contextlib.contextmanager
-def tasks(b: Builder, axes: Sequence[Axis], packets: float) -> Iterator[list[Expr]]:
+def tasks(
+    b: Builder, axes: Sequence[Axis], packets: float, streams: Sequence[Stream]
+) -> Iterator[list[Expr]]:
     """A nest whose turns, of about so many packets each, are shared among the threads."""
-    with tasks_for(b, turns(axes), turns(axes) * packets) as task:
+    with tasks_for(b, turns(axes), turns(axes) * packets, streams) as task:
         yield locate(b, task, axes)
 
 

@@ -46,14 +46,18 @@ class Product(FloatFamily):
         shape = _describe(node, layout, knobs.columns)
         knobs = replace(knobs, rows=min(knobs.rows, shape.rows))  # A padded layout has short rows.
         zeros = constant("bias", np.zeros(y.shape[-1], y.dtype))
+        source = (
+            border.read(program, node, layout) if node.op == "conv2d" else program.read(x, layout)
+        )
         reads = [
-            border.read(program, node, layout) if node.op == "conv2d" else program.read(x, layout),
+            source,
             weights.matrix(program, w, _output_axis(node))
             if shape.weight_step
             else program.constant(weights.pack(np.asarray(w.data), shape, knobs.columns)),
             program.read(bias[0] if bias else zeros, whole(zeros)),
             program.constant(gemm.table(y.dtype)),
         ]
+        shape = shape._replace(x_bytes=source.nbytes)
         result = program.write(y, whole(y))
         program.launch(Kernel(gemm.qfloat_gemm, (shape, knobs)), reads, [result])
 

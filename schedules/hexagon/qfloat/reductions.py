@@ -3,27 +3,30 @@
 Layout: the last axis is whole vectors. A reduction over other axes works lane by lane. One over
 the last axis fills the unused lanes with a neutral value and ends with five rotations.
 
-Tile: one vector, as one or two of float32. Sums are float32 whatever the tensor is.
+Tile: one vector, as one or two of float32. Sums are float32 whatever the tensor is. Where a
+reduction has too few outputs for the threads, a first launch keeps its outermost axis.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tvm import tirx
 
-from tvm_qcom.graph import Node
+from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.hexagon import lanes
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.layout import ceil_div
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat import functions, loops
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import SIGN, Floats, narrow, widen
 from tvm_qcom.schedules.hexagon.qfloat.family import Prefetch, StreamingFamily, vectors_of, whole
 from tvm_qcom.schedules.hexagon.qfloat.fixed import Fixed
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis
+from tvm_qcom.schedules.hexagon.tasks import EVEN_SHARES, WORTH_THREADS, tasks_for
 from tvm_qcom.schedules.program import Kernel
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -91,6 +94,7 @@ class _Reduction(NamedTuple):
     reduced: tuple[Axis, ...]
     row: _Row | None
     share: float
+    x_bytes: int
     knobs: Prefetch
 
 
@@ -102,34 +106,49 @@ class Reduce(StreamingFamily):
         return None if node.attrs["axes"] else "the reduction has no axes"
 
     def lower(self, node: Node, knobs: Prefetch, program: HexagonProgram) -> None:
-        x, y, axes = node.inputs[0], node.output, node.attrs["axes"]
-        across = len(x.shape) - 1 in axes
-        layout = y.shape if across else whole(y)
-        kept = [1 if i in axes else n for i, n in enumerate(x.shape if across else whole(x))]
-        *outer, _ = loops.axes_of(x.shape, (whole(x), x.itemsize), (kept, y.itemsize))
-        outer += [] if across else [Axis(vectors_of(x), (VECTOR, VECTOR))]
-        spec = _Reduction(
-            node.attrs["fn"],
-            x.dtype,
-            loops.merge((axis for i, axis in enumerate(outer) if i not in axes), 2),
-            loops.merge((axis for i, axis in enumerate(outer) if i in axes), 2),
-            _Row(x.dtype, x.shape[-1]) if across else None,
-            y.size / x.size,
-            knobs,
-        )
-        reads = [program.read(x, whole(x))]
-        program.launch(Kernel(qfloat_reduce, spec), reads, [program.write(y, layout)])
+        x, y, fn, axes = node.inputs[0], node.output, node.attrs["fn"], node.attrs["axes"]
+        few = y.nbytes < EVEN_SHARES // 2 * VECTOR and x.nbytes > WORTH_THREADS * VECTOR
+        stays_in_range = x.dtype == "float32" or fn not in ("sum", "prod")
+        others = [axis for axis in axes if x.shape[axis] > 1][1:]
+        if few and stays_in_range and others:
+            shape = tuple(1 if axis in others else size for axis, size in enumerate(x.shape))
+            partial = Tensor(y.name, shape, y.dtype)
+            _launch_reduction(program, fn, x, partial, others, knobs)
+            x = partial
+        _launch_reduction(program, fn, x, y, axes, knobs)
+
+
+def _launch_reduction(
+    program: HexagonProgram, fn: str, x: Tensor, y: Tensor, axes: Sequence[int], knobs: Prefetch
+) -> None:
+    across, source = len(x.shape) - 1 in axes, program.read(x, whole(x))
+    kept = [1 if i in axes else n for i, n in enumerate(x.shape if across else whole(x))]
+    *outer, _ = loops.axes_of(x.shape, (whole(x), x.itemsize), (kept, y.itemsize))
+    outer += [] if across else [Axis(vectors_of(x), (VECTOR, VECTOR))]
+    spec = _Reduction(
+        fn=fn,
+        dtype=x.dtype,
+        kept=loops.merge((axis for i, axis in enumerate(outer) if i not in axes), 2),
+        reduced=loops.merge((axis for i, axis in enumerate(outer) if i in axes), 2),
+        row=_Row(x.dtype, x.shape[-1]) if across else None,
+        share=y.size / x.size,
+        x_bytes=source.nbytes,
+        knobs=knobs,
+    )
+    result = program.write(y, y.shape if across else whole(y))
+    program.launch(Kernel(qfloat_reduce, spec), [source], [result])
 
 
 def qfloat_reduce(spec: _Reduction) -> Any:
     b, size = Builder(), np.dtype(spec.dtype).itemsize
     x, y = b.buffers("x", "y")
-    packets = 3 * loops.turns(spec.reduced) * (spec.row.vectors if spec.row else 1)
-    with loops.tasks(b, spec.kept, packets) as (x_at, y_at):
+    rows, vectors = loops.turns(spec.reduced), spec.row.vectors if spec.row else 1
+    start, stride = loops.start_of(b, spec.kept), spec.reduced[-1].strides[0]
+    stream = Stream(x, spec.x_bytes, start, vectors * VECTOR, rows, stride)
+    streams = [stream] if spec.knobs.prefetch else []
+    with loops.tasks(b, spec.kept, 3 * rows * vectors, streams) as (x_at, y_at):
         folds = [_Fold(b, spec.fn) for _ in range(4 // size)]
         with loops.nest(b, spec.reduced, (x_at, 0)) as (at, _):
-            if spec.knobs.prefetch and spec.row:
-                b.prefetch(x, at + spec.row.vectors * VECTOR, spec.row.nbytes)
             whole_vector = contextlib.nullcontext((0, lambda vector, _: vector))
             with spec.row.walk(b) if spec.row else whole_vector as (offset, filled):
                 vector = filled(b.load(x, at + offset), _FOLDS[spec.fn][1])
@@ -151,6 +170,8 @@ def qfloat_reduce(spec: _Reduction) -> Any:
 
 
 class _Rows(NamedTuple):
+    """``number`` is a softmax's beta, or a layer norm's epsilon."""
+
     height: int
     row: _Row
     number: float
@@ -160,10 +181,10 @@ class _Rows(NamedTuple):
     def tasks(self, b: Builder, x: Any) -> Iterator[Expr]:
         """The offset of each row."""
         step = self.row.vectors * VECTOR
-        with loops.tasks(b, [Axis(self.height, (step,))], 80 + 20 * self.row.vectors) as (at,):
-            if self.knobs.prefetch:
-                b.prefetch(x, at + step, step)
-            yield at
+        stream = Stream(x, self.height * step, lambda task: task * step, step)
+        packets = self.height * (80 + 20 * self.row.vectors)
+        with tasks_for(b, self.height, packets, [stream] if self.knobs.prefetch else []) as task:
+            yield task * step
 
 
 class Normalize(StreamingFamily):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tvm_qcom.graph import Node, sampling
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat import loops
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Floats
@@ -24,11 +25,11 @@ _ENTRY_BYTES = 16
 
 class _Resize(NamedTuple):
     dtype: str
-    image_step: int
+    input_rows: int
+    input_row_bytes: int
     shape: tuple[int, ...]
     vectors: int
-    ahead: int
-    """The bytes of an input row, if the next is to be prefetched."""
+    knobs: Prefetch
 
 
 class Resize(StreamingFamily):
@@ -43,7 +44,7 @@ class Resize(StreamingFamily):
         pixel = vectors_of(x) * VECTOR
         row = x.shape[2] * pixel
         tables = [program.constant(_table(node, 1, row)), program.constant(_table(node, 2, pixel))]
-        spec = _Resize(x.dtype, x.shape[1] * row, y.shape[:3], vectors_of(x), row * knobs.prefetch)
+        spec = _Resize(x.dtype, x.shape[1], row, y.shape[:3], vectors_of(x), knobs)
         reads = [program.read(x, whole(x)), *tables]
         program.launch(Kernel(qfloat_resize, spec), reads, [program.write(y, whole(y))])
 
@@ -68,13 +69,20 @@ def qfloat_resize(spec: _Resize) -> Any:
     b, (images, height, width) = Builder(), spec.shape
     floats, (x, rows, columns, y) = Floats(b, spec.dtype), b.buffers("x", "rows", "columns", "y")
     row_bytes = width * spec.vectors * VECTOR
+    image_bytes = spec.input_rows * spec.input_row_bytes
     axes = [
-        Axis(images, (spec.image_step, 0, height * row_bytes)),
+        Axis(images, (image_bytes, 0, height * row_bytes)),
         Axis(height, (0, _ENTRY_BYTES, row_bytes)),
     ]
-    with loops.tasks(b, axes, 6 * width * spec.vectors) as (x_at, entry, y_at):
+
+    def start(task: Expr) -> Expr:
+        x_at, entry, _ = loops.locate(b, task, axes)
+        return x_at + b.load(rows, entry, "int32") * VECTOR
+
+    stream = Stream(x, images * image_bytes, start, 2 * spec.input_row_bytes)
+    streams = [stream] if spec.knobs.prefetch else []
+    with loops.tasks(b, axes, 6 * width * spec.vectors, streams) as (x_at, entry, y_at):
         down = _taps(b, rows, entry)
-        b.prefetch(x, x_at + down[1][0] * VECTOR + spec.ahead, spec.ahead)
         with b.loop(width) as column:
             across = _taps(b, columns, column * _ENTRY_BYTES)
             corners = [(i + j, floats.mul(u, v)) for i, u in down for j, v in across]

@@ -8,6 +8,7 @@ tap is then one packet, with a qfloat multiply and an add. float16 is summed in 
 packets, because these filters often take small differences of large values.
 """
 
+import abc
 import functools
 import math
 from collections.abc import Sequence
@@ -21,9 +22,10 @@ from tvm_qcom.graph import Node
 from tvm_qcom.graph.arithmetic import pool_counts
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.layout import ceil_div
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat import border, loops, weights
-from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Clamp, Floats, narrow, widen
+from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, Floats, narrow, widen
 from tvm_qcom.schedules.hexagon.qfloat.family import FloatFamily, clamp_of, vectors_of, whole
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis
 from tvm_qcom.schedules.program import Kernel
@@ -45,7 +47,7 @@ class _Slide(NamedTuple):
     outputs: tuple[Axis, ...]
     taps: tuple[Axis, ...]
     vectors: int
-    clamp: Clamp
+    clamp: Bounds
     knobs: Knobs
 
 
@@ -67,8 +69,16 @@ class _Windows(FloatFamily):
         elif node.op == "avg_pool2d":
             reads.append(program.constant(_shares(node)))
         view = border.images(node, whole(x))
-        axes = tuple(view.output_axes(node)), tuple(view.taps(node))
-        spec = _Slide(node.op, y.dtype, view, *axes, vectors_of(y), clamp_of(node), knobs)
+        spec = _Slide(
+            op=node.op,
+            dtype=y.dtype,
+            view=view,
+            outputs=tuple(view.output_axes(node)),
+            taps=tuple(view.taps(node)),
+            vectors=vectors_of(y),
+            clamp=clamp_of(node),
+            knobs=knobs,
+        )
         program.launch(Kernel(qfloat_window, spec), reads, [program.write(y, whole(y))])
 
 
@@ -94,34 +104,47 @@ def _shares(node: Node) -> np.ndarray:
     return (1 / counts).astype(np.float32)
 
 
-class _Maximum:
+class _Rule(abc.ABC):
     """How a window's values become a result. A partial result is a list of IEEE vectors."""
 
     def __init__(self, b: Builder, spec: _Slide) -> None:
-        self.b, self.spec, self.floats = b, spec, Floats(b, spec.dtype)
+        self.b, self.spec, self.floats = b, spec, Floats(b)
 
     def start(self, channels: Expr) -> list[Expr] | None:
-        """The partial result before any tap, if that costs nothing."""
+        """The partial result before any tap, unless that is ``neutral``."""
         return None
+
+    def neutral(self) -> list[Expr]:
+        return [self.floats.vector(0.0)] * (4 // np.dtype(self.spec.dtype).itemsize)
+
+    @abc.abstractmethod
+    def fold(self, partial: list[Expr] | None, values: list[Expr], taps: list[Expr]) -> list[Expr]:
+        """Take in some values. ``taps`` are the offsets of their weights."""
+
+    @abc.abstractmethod
+    def finish(self, partial: list[Expr], pixel: Expr) -> Expr:
+        """The vector to store."""
+
+
+class _Maximum(_Rule):
+    def __init__(self, b: Builder, spec: _Slide) -> None:
+        super().__init__(b, spec)
+        self.floats = Floats(b, spec.dtype)
 
     def neutral(self) -> list[Expr]:
         return [self.floats.vector(-math.inf)]
 
     def fold(self, partial: list[Expr] | None, values: list[Expr], taps: list[Expr]) -> list[Expr]:
-        """Take in some values. ``taps`` are the offsets of their weights."""
         return [functools.reduce(self.floats.max, [*(partial or []), *values])]
 
     def finish(self, partial: list[Expr], pixel: Expr) -> Expr:
         return partial[0]
 
 
-class _Average(_Maximum):
+class _Average(_Rule):
     def __init__(self, b: Builder, spec: _Slide) -> None:
         super().__init__(b, spec)
-        self.floats, (self.shares,) = Floats(b), b.buffers("shares")
-
-    def neutral(self) -> list[Expr]:
-        return [self.floats.vector(0.0)] * (4 // np.dtype(self.spec.dtype).itemsize)
+        (self.shares,) = b.buffers("shares")
 
     def fold(self, partial: list[Expr] | None, values: list[Expr], taps: list[Expr]) -> list[Expr]:
         rows = [widen(self.b, value, self.spec.dtype) for value in values]
@@ -136,10 +159,10 @@ class _Average(_Maximum):
         return narrow(self.b, [self.floats.mul(part, share) for part in partial], self.spec.dtype)
 
 
-class _Filter(_Maximum):
+class _Filter(_Rule):
     def __init__(self, b: Builder, spec: _Slide) -> None:
         super().__init__(b, spec)
-        self.floats, (self.weights, self.bias) = Floats(b), b.buffers("weights", "bias")
+        self.weights, self.bias = b.buffers("weights", "bias")
 
     def start(self, channels: Expr) -> list[Expr] | None:
         return widen(self.b, self.b.load(self.bias, channels), self.spec.dtype)
@@ -160,10 +183,13 @@ class _Filter(_Maximum):
         return narrow(self.b, partial, self.spec.dtype)
 
 
+_RULES: dict[str, type[_Rule]] = {"conv2d": _Filter, "avg_pool2d": _Average, "max_pool2d": _Maximum}
+
+
 def qfloat_window(spec: _Slide) -> Any:
     b = Builder()
     (x,) = b.buffers("x")
-    rule = {"conv2d": _Filter, "avg_pool2d": _Average, "max_pool2d": _Maximum}[spec.op](b, spec)
+    rule = _RULES[spec.op](b, spec)
     (y,) = b.buffers("y")
     (images, rows, columns), pixels = spec.outputs, spec.knobs.pixels
     axes = [
@@ -172,22 +198,23 @@ def qfloat_window(spec: _Slide) -> Any:
         Axis(spec.vectors, (VECTOR, 0, 0, VECTOR)),
     ]
     packets = columns.extent * loops.turns(spec.taps)
-    with loops.tasks(b, axes, packets) as (x_at, image, row, channels):
-        if spec.knobs.prefetch:
-            with b.when(channels == 0):
-                below = spec.taps[0].extent * spec.taps[0].strides[0]
-                b.prefetch(x, x_at + below, rows.strides[0])
-        with b.loop(ceil_div(columns.extent, pixels)) as tile:
-            first = b.let(tirx.min(tile * pixels, columns.extent - pixels))
-            at = spec.view.start + x_at + first * columns.strides[0]
-            for i, partial in enumerate(_gather(rule, x, at, channels)):
-                result = rule.finish(partial, row + first + i)
-                offset = (image + row + first + i) * spec.vectors * VECTOR + channels
-                b.store(y, offset, Floats(b, spec.dtype).clamp(result, spec.clamp))
+    reach = (spec.taps[0].extent - 1) * spec.taps[0].strides[0] + spec.view.row
+    stream = Stream(x, images.extent * spec.view.image, loops.start_of(b, axes), reach)
+    streams = [stream] if spec.knobs.prefetch else []
+    with (
+        loops.tasks(b, axes, packets, streams) as (x_at, image, row, channels),
+        b.loop(ceil_div(columns.extent, pixels)) as tile,
+    ):
+        first = b.let(tirx.min(tile * pixels, columns.extent - pixels))
+        at = spec.view.start + x_at + first * columns.strides[0]
+        for i, partial in enumerate(_gather(rule, x, at, channels)):
+            result = rule.finish(partial, row + first + i)
+            offset = (image + row + first + i) * spec.vectors * VECTOR + channels
+            b.store(y, offset, Floats(b, spec.dtype).clamp(result, spec.clamp))
     return b.finish()
 
 
-def _gather(rule: _Maximum, x: Any, x_at: Expr, channels: Expr) -> list[list[Expr]]:
+def _gather(rule: _Rule, x: Any, x_at: Expr, channels: Expr) -> list[list[Expr]]:
     """The partial result of each of a tile's pixels, after all taps."""
     b, spec, (down, across) = rule.b, rule.spec, rule.spec.taps
     step = spec.vectors * VECTOR

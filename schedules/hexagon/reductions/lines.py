@@ -3,9 +3,11 @@
 Lanes are kept items wherever possible, so that a reduction is plain vector arithmetic. Where the
 reduced axis is the contiguous one, or the kept items beside it fill only a part of a vector, whole
 vectors are reduced first and then *folded* by rotations. That costs about 60 packets a line, so
-many short lines are transposed instead.
+many short lines are transposed instead. A few long lines are ``split``, so that every thread has
+a part.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,11 +22,14 @@ from tvm_qcom.schedules.hexagon.lanes import accumulate
 from tvm_qcom.schedules.hexagon.layout import ceil_div, round_up
 from tvm_qcom.schedules.hexagon.moves import Axis, tiles
 from tvm_qcom.schedules.hexagon.moves.plan import plan
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import as_written
+from tvm_qcom.schedules.hexagon.tasks import EVEN_SHARES, WORTH_THREADS, tasks_for
 from tvm_qcom.schedules.program import Buffer
 
 _TRANSPOSE_PACKETS = 6
+_SHORTEST_PART, _LONGEST_PART = 64, 512
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Walk(NamedTuple):
     """``groups`` of ``vectors`` of lines. A line is ``runs`` of ``steps``, ``stride`` apart.
 
     Lanes ``fold`` bytes apart belong to one line, and a run's last step has ``tail`` bytes.
+    ``source_bytes`` is for prefetching.
     """
 
     groups: int
@@ -65,6 +71,7 @@ class Walk(NamedTuple):
     fold: int
     tail: int
     aligned: bool
+    source_bytes: int
 
     @property
     def tasks(self) -> int:
@@ -73,6 +80,30 @@ class Walk(NamedTuple):
     @property
     def loads(self) -> int:
         return self.tasks * self.runs * self.steps
+
+    @property
+    def unit(self) -> int:
+        """The bytes in which the table counts."""
+        return VECTOR if self.aligned else 1
+
+    def _start(self, b: Builder, table: Any, task: Expr) -> Expr:
+        group, vector = b.divmod(task, self.vectors)
+        return b.let(b.load(table, group * 4, "int32") + vector * (VECTOR // self.unit))
+
+    def each_task(
+        self, b: Builder, buffers: Sequence[Any], per_load: int, per_task: int
+    ) -> contextlib.AbstractContextManager[Expr]:
+        """The kernel's outer loop, given the packets of a load and those of the rest of a task."""
+        source, table = buffers
+        stream = Stream(
+            source,
+            self.source_bytes,
+            start=lambda task: self._start(b, table, task) * self.unit,
+            width=VECTOR,
+            rows=self.runs * self.steps,
+            stride=self.stride,
+        )
+        return tasks_for(b, self.tasks, per_load * self.loads + per_task * self.tasks, [stream])
 
     def visit(
         self,
@@ -84,9 +115,8 @@ class Walk(NamedTuple):
         unroll: int = 4,
     ) -> Sequence[Expr]:
         """``state = step(vector, mask of a tail or None, number of the step, state)``."""
-        (source, table), unit = buffers, VECTOR if self.aligned else 1
-        group, vector = b.divmod(task, self.vectors)
-        start = b.let(b.load(table, group * 4, "int32") + vector * (VECTOR // unit))
+        (source, table), unit = buffers, self.unit
+        start = self._start(b, table, task)
         mask = b.first_bytes(self.tail) if self.tail < VECTOR else None
 
         def run(number: Expr, state: Sequence[Expr]) -> Sequence[Expr]:
@@ -106,11 +136,54 @@ class Walk(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """``places`` has each axis' stride, in lanes, in a result with one vector for each task."""
+    """A walk over ``source``, and the offsets in bytes at which its groups and its runs start.
+
+    ``places`` has each axis' stride, in lanes, in a result with one vector for each task.
+    """
 
     walk: Walk
-    reads: list[Buffer]
+    source: Buffer
+    groups: np.ndarray
+    runs: np.ndarray
     places: list[int]
+
+    def reads(self, program: HexagonProgram) -> list[Buffer]:
+        """The buffers that the walk takes: the source and the table."""
+        table = np.concatenate([self.groups, self.runs]) // self.walk.unit
+        return [self.source, program.constant(table.astype(np.int32))]
+
+
+def split(lines: Lines) -> tuple[Lines | None, Lines]:
+    """Equal parts of each line as groups of their own, if that pays, and the end that is left."""
+    walk, length = lines.walk, lines.walk.runs * lines.walk.steps
+    if walk.loads < WORTH_THREADS or (walk.tasks >= EVEN_SHARES // 2 and length <= _LONGEST_PART):
+        return None, lines
+    wanted = max(EVEN_SHARES // 2 // math.gcd(walk.tasks, EVEN_SHARES // 2), 2)
+    while length > wanted * _LONGEST_PART:
+        wanted *= 2
+    units = walk.runs if walk.runs > 1 else walk.steps
+    count = min(wanted, length // _SHORTEST_PART, units - 1)
+    if count < 2:
+        return None, lines
+    size = (units - 1) // count
+    taken = size * count
+    if walk.runs > 1:
+        # Parts share the table of the first one's runs, so the runs must be evenly spaced.
+        if len(set(np.diff(lines.runs))) > 1:
+            return None, lines
+        starts, part = lines.runs[:taken:size], walk._replace(runs=size)
+        end = lines._replace(
+            walk=walk._replace(runs=units - taken), runs=lines.runs[: units - taken]
+        )
+        skipped = lines.runs[taken]
+    else:
+        starts, part = np.arange(count) * size * walk.stride, walk._replace(steps=size, tail=VECTOR)
+        end = lines._replace(walk=walk._replace(steps=units - taken))
+        skipped = taken * walk.stride
+    groups = np.add.outer(lines.groups, starts).ravel()
+    parts = lines._replace(walk=part._replace(groups=len(groups)), groups=groups)
+    end = end._replace(walk=end.walk._replace(source_bytes=0), groups=lines.groups + skipped)
+    return parts, end
 
 
 def arrange(
@@ -142,12 +215,20 @@ def arrange(
     if stride <= folds and VECTOR % stride == 0:
         steps, rest = divmod(run.size * stride - 1, VECTOR)
         steps, stride, fold, tail = steps + 1, VECTOR, stride, rest + 1
-    starts = [moves.offsets(nest)[0] for nest in (groups, outer)]
-    table = np.concatenate(starts)
-    aligned = not (table % VECTOR).any() and (stride % VECTOR == 0 or steps == 1)
-    walk = Walk(len(starts[0]), vectors, len(starts[1]), steps, stride, fold, tail, aligned)
-    table = (table // (VECTOR if aligned else 1)).astype(np.int32)
-    return Lines(walk, [source, program.constant(table)], places)
+    group_starts, run_starts = moves.offsets(groups)[0], moves.offsets(outer)[0]
+    starts_aligned = not (np.concatenate([group_starts, run_starts]) % VECTOR).any()
+    walk = Walk(
+        groups=len(group_starts),
+        vectors=vectors,
+        runs=len(run_starts),
+        steps=steps,
+        stride=stride,
+        fold=fold,
+        tail=tail,
+        aligned=starts_aligned and (stride % VECTOR == 0 or steps == 1),
+        source_bytes=source.nbytes,
+    )
+    return Lines(walk, source, group_starts, run_starts, places)
 
 
 def _transposed(

@@ -16,13 +16,14 @@ from tvm_qcom.graph import Node
 from tvm_qcom.graph.arithmetic import pool_counts
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import accumulate, extreme, load_vectors, tasks_for
+from tvm_qcom.schedules.hexagon.lanes import accumulate, extreme, load_vectors, worst
 from tvm_qcom.schedules.hexagon.layout import ceil_div, pixels_per_group, round_up
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import average
-from tvm_qcom.schedules.hexagon.reductions.reduce import worst
 from tvm_qcom.schedules.hexagon.repitch import deliver, vector_rows
 from tvm_qcom.schedules.hexagon.requantize import Clamp, Narrow, Rescale
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.targets import Target
 
@@ -96,11 +97,22 @@ class Pool(Family):
         (x,), out, (down, across) = node.inputs, node.output, node.attrs["strides"]
         layout = vector_rows(x, program.layout(x))
         images, height, width, pitch = layout
-        later = across if pitch % VECTOR else 1
-        sizes = x.dtype, images, height, x.shape[2], pitch, width * pitch // VECTOR
+        later = across if pitch % VECTOR else 1  # The stride that is left to a move.
         (tall, wide), (top, left, _, _) = node.attrs["window"], node.attrs["padding"]
-        steps = (tall, wide), (down, across // later), top, left
-        g = Geometry(*sizes, *steps, out.shape[1], (out.shape[2] - 1) * later + 1)
+        g = Geometry(
+            dtype=x.dtype,
+            images=images,
+            height=height,
+            width=x.shape[2],
+            pitch=pitch,
+            row_vectors=width * pitch // VECTOR,
+            window=(tall, wide),
+            strides=(down, across // later),
+            top=top,
+            left=left,
+            output_rows=out.shape[1],
+            places=(out.shape[2] - 1) * later + 1,
+        )
         if node.op == "max_pool2d":
             clamp, ends = Clamp.plan(node)
             kernel, constants = Kernel(max_pool, (g, clamp)), [ends]
@@ -192,9 +204,16 @@ def _in_pairs(
             store(first + k, value)
 
 
-def _output_rows(b: Builder, g: Geometry, packets: int) -> Any:
-    count = g.images * g.output_rows
-    return tasks_for(b, count, count * g.row_vectors * (sum(g.window) + packets))
+def _output_rows(b: Builder, g: Geometry, source: Any, packets: int) -> Any:
+    """The loop over the tasks. ``packets`` is what a vector takes beside its loads."""
+    count, row = g.images * g.output_rows, g.row_vectors * VECTOR
+
+    def start(task: Expr) -> Expr:
+        image, y = b.divmod(task, g.output_rows)
+        return (image * g.height + y * g.strides[0] - g.top) * row
+
+    stream = Stream(source, g.images * g.height * row, start, g.window[0] * row)
+    return tasks_for(b, count, count * g.row_vectors * (sum(g.window) + packets), [stream])
 
 
 def max_pool(spec: tuple[Geometry, Clamp]) -> Any:
@@ -209,7 +228,7 @@ def max_pool(spec: tuple[Geometry, Clamp]) -> Any:
     def window(v: Expr) -> Expr:
         return clamp.apply(b, rows.across(v, [least], lambda x, s: greater(x[0], s))[0], ends)
 
-    with _output_rows(b, g, 2) as row:
+    with _output_rows(b, g, source, 2) as row:
         rows.down(*b.divmod(row, g.output_rows), [least], lambda x, _, state: greater(x, state))
         store = functools.partial(_store, b, g, result, row)
         _in_pairs(b, g.output_vectors, window, store)
@@ -239,7 +258,7 @@ def average_pool(spec: tuple[Geometry, Average]) -> Any:
             b.vdmpyhb_acc(t, planes[i % 2], 0x10001 << 8 * (i // 2)) for i, t in enumerate(totals)
         ]
 
-    with _output_rows(b, g, 16) as row:
+    with _output_rows(b, g, source, 16) as row:
         image, y = b.divmod(row, g.output_rows)
         first = y * g.strides[0] - g.top
         inside = b.clamp(first + g.window[0], 0, g.height) - b.clamp(first, 0, g.height)

@@ -22,18 +22,18 @@ from tvm_qcom.schedules.hexagon.lanes import (
     look_up_wide,
     pack_table,
     resize_items,
-    tasks_for,
 )
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import lines
 from tvm_qcom.schedules.hexagon.reductions.lines import Knobs, Walk
-from tvm_qcom.schedules.hexagon.reductions.reduce import line_extremes
+from tvm_qcom.schedules.hexagon.reductions.states import Extreme
 from tvm_qcom.schedules.hexagon.repitch import deliver
 from tvm_qcom.schedules.hexagon.requantize import splats
 from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.targets import Target
 
 _VECTOR_PACKETS, _LINE_PACKETS = 70, 120
+_TABLE_VECTORS = 256 * 4 // VECTOR
 _LEAST_OUTPUT_SCALE = 2.0**-18
 
 
@@ -66,7 +66,7 @@ class Softmax(Family):
     def lower(self, node: Node, knobs: Knobs, program: HexagonProgram) -> None:
         (x,), out = node.inputs, node.output
         last, rescaled = len(x.shape) - 1, not transcendental.has_fixed_point_softmax(node)
-        walked = lines.arrange(program, x, [last], knobs, folds=not knobs.transposed)
+        walked = lines.arrange(program, x, [last], knobs, folds=0 if knobs.transposed else 1)
         walk, bits = walked.walk, 8 * out.itemsize
         mantissa, shift = fixed_point.split_multiplier(1 / out.scale) if rescaled else (0, bits)
         ends = 30 + SUM_BITS - shift, out.zero_point, *fixed_point.output_range(node)
@@ -77,7 +77,7 @@ class Softmax(Family):
         line = walk.tasks * VECTOR * out.itemsize if walk.fold == VECTOR else out.itemsize
         result = Buffer(walk.loads * VECTOR * out.itemsize)
         kernel = Kernel(softmax, Spec(walk, x.dtype, out.itemsize, rescaled))
-        program.launch(kernel, [*walked.reads, program.constant(constants)], [result])
+        program.launch(kernel, [*walked.reads(program), program.constant(constants)], [result])
         rows = out.itemsize * (1 if walk.fold == VECTOR else walk.steps)
         deliver(program, out, result, [*(place * rows for place in walked.places[:-1]), line])
 
@@ -96,7 +96,8 @@ def _reciprocal(b: Builder, total: Expr, zeros: Expr) -> Expr:
 def softmax(spec: Spec) -> Any:
     walk, b = spec.walk, Builder()
     *reads, constants, result = b.buffers("source", "table", "constants", "result")
-    *table, mantissa, most, zero_point, low, high = load_vectors(b, constants, 13)
+    table = load_vectors(b, constants, _TABLE_VECTORS)
+    mantissa, most, zero_point, low, high = load_vectors(b, constants, 5, _TABLE_VECTORS)
     scratch, zero, folded = b.scratch(4 * walk.steps * VECTOR), b.splat(0), walk.fold < VECTOR
 
     def add(x: Expr, mask: Expr | None, i: Expr, totals: Sequence[Expr]) -> list[Expr]:
@@ -120,10 +121,8 @@ def softmax(spec: Spec) -> Any:
         steps = b.vavgwrnd(b.vasrwv(high_multiply(b, scale[0], power), scale[1]), zero)
         return b.vminw(b.vmaxw(b.vaddw(steps, zero_point), low), high)
 
-    with tasks_for(
-        b, walk.tasks, walk.loads * _VECTOR_PACKETS + walk.tasks * _LINE_PACKETS
-    ) as task:
-        top = line_extremes(b, walk, reads, task, "max", spec.dtype)
+    with walk.each_task(b, reads, _VECTOR_PACKETS, _LINE_PACKETS) as task:
+        top = Extreme("max", spec.dtype).of_lines(b, walk, reads, task)
         totals = walk.visit(b, reads, task, [zero] * 4, add, 1)
         if folded:
             totals = [fold(b, b.vadduwsat, functools.reduce(b.vadduwsat, totals), 4)]

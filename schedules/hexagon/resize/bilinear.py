@@ -17,16 +17,20 @@ from tvm_qcom.graph.sampling import WEIGHT_BITS, Taps
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import load_vectors, tasks_for
-from tvm_qcom.schedules.hexagon.layout import Layout, with_pitch
+from tvm_qcom.schedules.hexagon.lanes import load_vectors
+from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div, with_pitch
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import as_written, vector_rows
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.targets import Target
 
 _EXACT_FLOAT_BITS = 15
 """Weights with this many bits between them keep float32 sums of bytes exact."""
 _UNROLL = 4
+_FEWEST_BANDS = 4
+"""Long bands are cut, so that every thread has some."""
 
 
 class Band(NamedTuple):
@@ -48,7 +52,8 @@ class Spec(NamedTuple):
     bits: int
     bands: int
     vectors: int
-    rows: int
+    input_rows: int
+    output_rows: int
 
 
 def _weights(taps: Taps) -> np.ndarray:
@@ -85,6 +90,17 @@ def neighbours(program: HexagonProgram, node: Node) -> tuple[list[Buffer], Layou
     return sides, layout
 
 
+def side_streams(
+    b: Builder, sides: Sequence[Any], rows: int, vectors: int, table: Any, fields: int
+) -> list[Stream]:
+    """Each task has ``fields`` words in the table, and reads the row in the first and the next."""
+
+    def start(task: Expr) -> Expr:
+        return b.load(table, task * fields * 4, "int32") * vectors * VECTOR
+
+    return [Stream(side, rows * vectors * VECTOR, start, 2 * vectors * VECTOR) for side in sides]
+
+
 def lane_weights(columns: np.ndarray, layout: Layout) -> np.ndarray:
     """For each vector of a row, its bytes' weights, dealt into as many vectors as they fill."""
     lanes = np.resize(columns, layout[2]).repeat(layout[3])
@@ -114,7 +130,15 @@ class Bilinear(Family):
         bits, total = (WEIGHT_BITS, 2 * WEIGHT_BITS) if wide else (_bits(across), 8)
         bands = _bands(taps[0], (down * 2 ** (total - bits)).astype(int), x.shape, out.shape[1])
         lanes = lane_weights((across * 2**bits).astype(np.int16), layout)
-        spec = Spec(x.dtype == "int8", wide, bits, len(bands), len(lanes), math.prod(layout[:2]))
+        spec = Spec(
+            signed=x.dtype == "int8",
+            wide=wide,
+            bits=bits,
+            bands=len(bands),
+            vectors=len(lanes),
+            input_rows=math.prod(x.shape[:2]),
+            output_rows=math.prod(layout[:2]),
+        )
         reads = [*sides, program.constant(lanes), program.constant(bands)]
         program.launch(Kernel(bilinear, spec), reads, [program.write(out, layout)])
 
@@ -122,8 +146,11 @@ class Bilinear(Family):
 def _bands(taps: Taps, weights: np.ndarray, shape: Sequence[int], height: int) -> np.ndarray:
     """The bands of all the images."""
     bands: list[Band] = []
+    longest = max(ceil_div(shape[0] * height, _FEWEST_BANDS), 2 * _UNROLL)
     for row, (lower, weight) in enumerate(zip(taps.lower, weights, strict=True)):
-        band = bands[-1] if bands and bands[-1].lower == lower else None
+        band = (
+            bands[-1] if bands and bands[-1].lower == lower and bands[-1].rows < longest else None
+        )
         if band and (band.rows == 1 or weight == band.weight + band.rows * band.step):
             bands[-1] = band._replace(rows=band.rows + 1, step=(weight - band.weight) // band.rows)
         else:
@@ -186,7 +213,9 @@ def bilinear(spec: Spec) -> Any:
             for cell, total, step in zip(cells, sums, steps, strict=True):
                 cell.set(add(total, step))
 
-    with tasks_for(b, spec.bands, spec.vectors * (25 * spec.bands + 2 * spec.rows)) as task:
+    streams = side_streams(b, sides, spec.input_rows, spec.vectors, bands, fields)
+    packets = spec.vectors * (25 * spec.bands + 2 * spec.output_rows)
+    with tasks_for(b, spec.bands, packets, streams) as task:
         band = Band(*(b.load(bands, (task * fields + i) * 4, "int32") for i in range(fields)))
         groups, rest = b.divmod(band.rows, _UNROLL)
         with b.loop(spec.vectors) as v:

@@ -8,7 +8,7 @@ half. Those few lanes are marked, and the scalar unit computes them again in flo
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tvm import tirx
@@ -23,12 +23,24 @@ from tvm_qcom.schedules.hexagon.resize.bilinear import (
     lane_weights,
     neighbours,
     real_weights,
+    side_streams,
 )
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Kernel
 
 _BITS = 22
 _DOUBT = 1 << (_BITS - 12)
 _SCANNED = 32
+_ROW_WORDS = 4
+"""An output row has two input rows, and the weight of the second as a Q31 and as a float."""
+_VECTOR_PACKETS = 60
+
+
+class Spec(NamedTuple):
+    input_rows: int
+    output_rows: int
+    vectors: int
+    pitch: int
 
 
 class BilinearFloat(Bilinear):
@@ -47,7 +59,8 @@ class BilinearFloat(Bilinear):
         tables = map(
             program.constant, (rows.astype(np.int32), lanes, np.resize(across.weight, layout[2]))
         )
-        kernel = Kernel(bilinear_float, (images * layout[1], len(lanes), layout[3]))
+        spec = Spec(images * height, images * layout[1], vectors=len(lanes), pitch=layout[3])
+        kernel = Kernel(bilinear_float, spec)
         program.launch(kernel, [*sides, *tables], [program.write(node.output, layout)])
 
 
@@ -93,8 +106,8 @@ def _in_floats(values: Sequence[Expr], down: Expr, across: Expr) -> Expr:
     return tirx.min((sum(rest, first) + 0.5).astype("int32"), 255).astype("uint8")
 
 
-def bilinear_float(spec: tuple[int, int, int]) -> Any:
-    (count, vectors, pitch), b = spec, Builder()
+def bilinear_float(spec: Spec) -> Any:
+    (input_rows, count, vectors, pitch), b = spec, Builder()
     *sides, rows, lanes, columns, result = b.buffers(
         "left", "right", "rows", "lanes", "columns", "result"
     )
@@ -102,12 +115,13 @@ def bilinear_float(spec: tuple[int, int, int]) -> Any:
 
     def redo(place: Expr) -> None:
         values = [b.load(side, y * row_bytes + place, "uint8") for side in sides for y in ends]
-        down = b.load(rows, row * 16 + 12, "float32")
+        down = b.load(rows, (row * _ROW_WORDS + 3) * 4, "float32")
         across = b.load(columns, b.divmod(place, pitch)[0] * 4, "float32")
         b.store(result, row * row_bytes + place, _in_floats(values, down, across))
 
-    with b.tasks(count) as row:
-        *ends, weight = (b.load(rows, row * 16 + 4 * i, "int32") for i in range(3))
+    streams = side_streams(b, sides, input_rows, vectors, rows, _ROW_WORDS)
+    with tasks_for(b, count, count * vectors * _VECTOR_PACKETS, streams) as row:
+        *ends, weight = (b.load(rows, (row * _ROW_WORDS + i) * 4, "int32") for i in range(3))
         down = b.splat(weight)
         with b.loop(vectors) as v:
             across = load_vectors(b, lanes, 4, 4 * v)

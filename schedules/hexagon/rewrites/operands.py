@@ -14,7 +14,8 @@ from tvm_qcom.graph import Graph, Node, Tensor
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.schedules.hexagon.conv import Conv
 from tvm_qcom.schedules.hexagon.depthwise import is_depthwise
-from tvm_qcom.schedules.hexagon.elementwise.pairwise import Pairwise, is_per_channel
+from tvm_qcom.schedules.hexagon.elementwise.flat import is_per_channel
+from tvm_qcom.schedules.hexagon.elementwise.pairwise import Pairwise
 
 
 def shape_operands(graph: Graph) -> Graph:
