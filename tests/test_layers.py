@@ -1,8 +1,14 @@
-"""Imports point one way: down the table of layers in docs/architecture.md."""
+"""What the package imports: the layers of docs/architecture.md, and declared dependencies."""
 
 import ast
 import re
+import sys
+import tomllib
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,3 +48,14 @@ def test_every_module_has_a_layer_and_imports_only_from_those_below():
             if package == "tvm_qcom" and imported != module and depths[imported] <= depths[module]:
                 upward.append(f"{path.relative_to(ROOT)} imports {name}")
     assert not upward
+
+
+def test_the_declared_dependencies_are_those_that_are_used():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = project["dependencies"] + project["optional-dependencies"]["oracles"]
+    modules = {name.partition(".")[0] for path in sources() for name in imports(path)}
+    modules -= {"tvm_qcom", "pytest", *sys.stdlib_module_names}  # Only pytest loads our plugin.
+    modules |= {"ziglang", "xgboost"}  # One is run as a program, and TVM imports the other.
+    owners = metadata.packages_distributions()
+    used = {canonicalize_name(owners[module][0]) for module in modules}
+    assert used == {Requirement(line).name for line in declared}

@@ -1,10 +1,11 @@
-"""The package as pip builds it from the sdist or a git URL, installed away from the checkout."""
+"""The package as pip builds it from the sdist or a git URL, installed in a clean environment."""
 
 import json
 import shutil
+import subprocess
 import sys
-import sysconfig
 import tarfile
+import venv
 import zipfile
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import onnx.parser
 import pytest
 
 from tests.support import missing, model_path, need_program
-from tvm_qcom import process
+from tvm_qcom import __version__, cli, process
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
@@ -61,23 +62,52 @@ def wheel(sdist):
     return build_wheel(sdist, sdist.parent, "cmake.build-type=None")
 
 
-@pytest.fixture(scope="module")
-def run_installed(wheel, tmp_path_factory):
-    """Runs a model with the installed ``tvm-qcom``, and gives its JSON."""
+@pytest.fixture
+def environment(wheel, tmp_path_factory):
+    """A new virtual environment, which has the wheel, what that declares, and not even pip."""
     folder = tmp_path_factory.mktemp("installed")
-    site = folder / "site packages"
-    process.run([*PIP, "install", "--no-deps", "--no-index", "--target", site, wheel])
-    # With -S no .pth file is read, so the checkout is out of reach.
-    python = [sys.executable, "-S"]
-    place = {"env": {"PYTHONPATH": f"{site}:{sysconfig.get_path('purelib')}"}, "cwd": folder}
-    script = "import tvm, sys; print(sys.modules['tvm_qcom._plugin'].__file__)"
-    assert process.run([*python, "-c", script], **place).stdout.decode().startswith(str(site))
+    probe = ["download", "--no-deps", "--retries=0", "--timeout=20", "-d", folder, "platformdirs"]
+    if process.run([*PIP, *probe], check=False).returncode:
+        missing("pip's package index does not answer, so no clean environment can be filled")
+    venv.create(folder / "my env", symlinks=True)
+    python = folder / "my env/bin/python"
+    process.run(
+        [*PIP, "--python", python, "install", "--no-compile", wheel], env={"PYTHONPATH": ""}
+    )
+    yield folder / "my env"
+    shutil.rmtree(folder)  # It takes a gigabyte.
 
-    def run(*arguments):
-        command = [*python, site / "bin/tvm-qcom", "run", *arguments, "--device", "emulator"]
-        return json.loads(process.run([*command, "--json"], timeout=600, **place).stdout)
+
+@pytest.fixture
+def installed(environment, tmp_path, monkeypatch):
+    """Runs the environment's ``tvm-qcom`` away from the checkout, and gives its JSON or error."""
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):  # Only what is imported gets compiled.
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TVM_QCOM_DEVICE", "emulator")
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        command = [environment / "bin/tvm-qcom", *arguments, "--json"]
+        done = process.run(command, timeout=600, check=False)
+        assert done.returncode == status and b"Traceback" not in done.stderr, done.stderr.decode()
+        return done.stderr.decode() if status else json.loads(done.stdout)
 
     return run
+
+
+@pytest.fixture
+def layer(tmp_path):
+    """Writes layer.onnx and samples/x.npy, and gives the output for that sample."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 19]>
+        layer (float[16, 16] x) => (float[16, 32] y) { y = MatMul(x, w) }""")
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(shape, np.float32) for shape in ((16, 16), (16, 32)))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, tmp_path / "layer.onnx")
+    (tmp_path / "samples").mkdir()
+    np.save(tmp_path / "samples/x.npy", x)
+    return x @ w
 
 
 def test_the_sdist_holds_each_source_once_and_nothing_built(clone, sdist):
@@ -90,7 +120,8 @@ def test_the_sdist_holds_each_source_once_and_nothing_built(clone, sdist):
 
 def test_the_wheel_adds_one_name_and_holds_what_is_built_at_use_time(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    assert {name.split("/")[0] for name in names} == {"tvm_qcom", "tvm_qcom-0.1.0.dist-info"}
+    tops = {name.split("/")[0] for name in names}
+    assert tops == {"tvm_qcom", f"tvm_qcom-{__version__}.dist-info"}
     wanted = ["py.typed", "schedules/family.py", "runtime_ext/emulator/guest/meter.S"]
     assert {f"tvm_qcom/{name}" for name in wanted} <= names
 
@@ -101,23 +132,64 @@ def test_a_git_url_gives_the_same_files(clone, wheel, tmp_path):
     assert sorted(zipfile.ZipFile(uncompiled).namelist()) == sorted(wanted)
 
 
-def test_installed_elsewhere_it_runs_mobilenet_on_hexagon(run_installed):
-    need_program("qemu-hexagon")
+def check_imports(environment):
+    script = """if True:
+        import importlib, importlib.util, pkgutil, sys, tvm
+        assert sys.modules["tvm_qcom._plugin"].__file__.startswith(sys.prefix)
+        assert not any(map(importlib.util.find_spec, ["pytest", "onnxruntime", "ai_edge_litert"]))
+        for module in pkgutil.walk_packages(sys.modules["tvm_qcom"].__path__, "tvm_qcom."):
+            if not module.name.endswith(("__main__", "pytest_plugin", "litert_child")):
+                print(importlib.import_module(module.name).__name__)"""
+    imported = process.run([environment / "bin/python", "-c", script]).stdout.decode().split()
+    assert {f"tvm_qcom.cli.{command}" for command in cli.COMMANDS} <= set(imported)
+
+
+def check_hexagon(installed):
     model = model_path("tf2_mobilenet_v2_1.0_224_ptq.tflite")
     files = ["--input", model_path("chelsea.png"), "--labels", model_path("imagenet_labels.txt")]
-    result = run_installed(model, *files, "--target", "hexagon")
+    result = installed("run", model, *files, "--target", "hexagon")
     assert result["emulated"] and "Egyptian cat" in [entry["label"] for entry in result["top"]]
 
 
-def test_installed_elsewhere_it_runs_a_model_on_adreno(run_installed, tmp_path):
-    model = onnx.parser.parse_model("""
-        <ir_version: 9, opset_import: ["" : 19]>
-        layer (float[1, 16] x) => (float[1, 8] y) { y = MatMul(x, w) }""")
-    rng = np.random.default_rng(0)
-    x, w = (rng.standard_normal(shape, np.float32) for shape in ((1, 16), (16, 8)))
-    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
-    onnx.save(model, tmp_path / "layer.onnx")
-    np.save(tmp_path / "x.npy", x)
-    files = ["--input", tmp_path / "x.npy", "--output", tmp_path / "y.npz"]
-    assert "PoCL" in run_installed(tmp_path / "layer.onnx", *files, "--target", "adreno")["device"]
-    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["y"], x @ w, atol=1e-5)
+def check_adreno(installed, expected):
+    installed("compile", "layer.onnx", "--target", "adreno", "-o", "layer.so")
+    files = ["--input", "samples/x.npy", "--output", "y.npz"]
+    assert "PoCL" in installed("run", "layer.so", *files)["device"]
+    np.testing.assert_allclose(np.load("y.npz")["y"], expected, atol=1e-5)
+    assert installed("report", "layer.so", "--html", "page.html")["macs"] == 16 * 16 * 32
+
+
+def check_tuning(installed):
+    search = ["--trials", "7", "--log", "log", "--plot", "curve.png"]
+    assert installed("tune", "layer.onnx", *search)["trials_run"] == 7
+    (task,) = installed("logs", "show", "log")["best"]
+    assert task["failed"] == 0 and Path("curve.png").exists()
+    assert installed("bench", "--no-kernels", "layer.onnx")["results"][0]["packets"] > 0
+
+
+def check_serving(environment, installed):
+    command = [environment / "bin/tvm-qcom", "serve", "--port", "0", "--device", "emulator"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            uri = server.stdout.readline().split()[-1].decode()
+            assert installed("doctor", "--device", uri)["healthy"]
+        finally:
+            server.terminate()
+
+
+def check_that_oracles_are_asked_for(installed):
+    quantize = ["quantize", "layer.onnx", "--samples", "samples", "-o", "int8.onnx"]
+    assert "pip install onnxruntime" in installed(*quantize, status=1)
+    verify = ["verify", model_path("ad01_int8.tflite")]
+    assert "pip install ai-edge-litert" in installed(*verify, status=1)
+
+
+def test_the_wheel_works_with_only_what_it_declares(environment, installed, layer):
+    """It is one test, so that parallel workers do not each fill an environment."""
+    need_program("qemu-hexagon")
+    check_imports(environment)
+    check_adreno(installed, layer)
+    check_tuning(installed)
+    check_serving(environment, installed)
+    check_hexagon(installed)
+    check_that_oracles_are_asked_for(installed)
