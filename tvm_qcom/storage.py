@@ -28,12 +28,16 @@ def data_folder() -> Path:
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes, *, mode: int = 0o666) -> None:
-    """Replace ``path`` by ``data``, or leave it as it was."""
-    draft = Path(path).parent / f".{uuid.uuid4().hex}.part"
+    """Replace the file that ``path`` leads to by ``data``, or leave it as it was."""
+    real = Path(os.path.realpath(path))
+    draft = real.parent / f".{uuid.uuid4().hex}.part"
     try:
+        if Path(path).exists() and not Path(path).is_file():  # A pipe, or /dev/null, must stay.
+            Path(path).write_bytes(data)
+            return
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
-        draft.replace(path)
+        draft.replace(real)
     except OSError as error:
         raise InputError(f"cannot write {os.fspath(path)}: {error.strerror}") from error
     finally:

@@ -106,7 +106,7 @@ static tq_status open_skel(network* self, tq_error* error) {
   const tq_dsp* dsp = self->dsp;
   tq_bytes skel = self->sections.skel;
   if (!open_networks) TQ_TRY(tq_fastrpc_prepare(&dsp->rpc, error));
-  unsigned long long hash = tq_hash(0, skel.data, skel.size);
+  unsigned long long hash = tq_hash(skel.data, skel.size);
   char path[TQ_PATH_BYTES], uri[160];
   snprintf(path, sizeof path, "%s/libtq_%016llx_skel.so", dsp->skel_folder, hash);
   bool shipped = holds(path, skel);

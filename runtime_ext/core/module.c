@@ -26,6 +26,7 @@ tq_status tq_model_find(const tq_model* model, bool output, const char* name, in
   for (size_t i = 0; i < count; i++) {
     tq_text_add(&text, i ? ", '%s'" : "'%s'", artifact->ports[first + i].name);
   }
+  if (!count) tq_text_add(&text, "none");
   tq_status status = text.failed ? tq_out_of_memory(error)
                                  : tq_fail(error, TQ_BAD_INPUT, "the model has no %s %s",
                                            output ? "output" : "input", text.data);

@@ -22,7 +22,6 @@ typedef struct {
 enum {
   TQ_CL_DEVICE_TYPE_CPU = 1 << 1,
   TQ_CL_DEVICE_TYPE_GPU = 1 << 2,
-  TQ_CL_DEVICE_TYPE_ACCELERATOR = 1 << 3,
   TQ_CL_QUEUE_PROFILING_ENABLE = 1 << 1,
   TQ_CL_MEM_READ_WRITE = 1 << 0,
   TQ_CL_MEM_READ_ONLY = 1 << 2,

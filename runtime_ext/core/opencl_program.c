@@ -99,7 +99,7 @@ tq_status tq_opencl_build(tq_opencl* opencl, const char* source, const char* opt
   tq_text_add(key, "%s%s\n%s", opencl->identity.data, options, source);
   if (key->failed) return tq_out_of_memory(error);
   char path[TQ_PATH_BYTES];
-  unsigned long long name = tq_hash(0, key->data, key->size);
+  unsigned long long name = tq_hash(key->data, key->size);
   bool cached = opencl->cache_folder && snprintf(path, sizeof path, "%s/opencl/%016llx",
                                                  opencl->cache_folder, name) < (int)sizeof path;
   program->id = from_entries(opencl, bundled, key, options);

@@ -77,9 +77,9 @@ uint32_t tq_crc32(const void* data, size_t size) {
   return ~crc;
 }
 
-uint64_t tq_hash(uint64_t state, const void* data, size_t size) {
+uint64_t tq_hash(const void* data, size_t size) {
   const uint8_t* bytes = data;
-  state ^= 0xCBF29CE484222325u; /* FNV-1a */
+  uint64_t state = 0xCBF29CE484222325u;
   for (size_t i = 0; i < size; i++) state = (state ^ bytes[i]) * 0x100000001B3u;
   return state;
 }
@@ -116,7 +116,17 @@ void* tq_read_file(const char* path, size_t* size) {
   return NULL;
 }
 
+/* Opens what has no contents to lose: a pipe, a device or an empty file. Else gives -1. */
+static int open_empty(const char* path) {
+  int file = open(path, O_WRONLY | O_CLOEXEC);
+  if (file < 0 || lseek(file, 0, SEEK_END) <= 0) return file;
+  close(file);
+  return -1;
+}
+
 bool tq_write_file(const char* path, const void* data, size_t size) {
+  int empty = open_empty(path);
+  if (empty >= 0) return transfer(empty, (char*)data, size, true);
   char draft[TQ_PATH_BYTES];
   unsigned long long stamp = tq_nanoseconds();
   if (snprintf(draft, sizeof draft, "%s.%d-%llx", path, getpid(), stamp) >= (int)sizeof draft) {

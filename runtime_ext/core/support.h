@@ -38,13 +38,14 @@ void tq_text_add_json(tq_text* text, const char* string);
 
 /* zlib's CRC-32. */
 uint32_t tq_crc32(const void* data, size_t size);
-/* A 64-bit name for the bytes, to key files with. Chain calls through `state`; start with 0. */
-uint64_t tq_hash(uint64_t state, const void* data, size_t size);
+/* FNV-1a, to name files with. */
+uint64_t tq_hash(const void* data, size_t size);
 uint64_t tq_nanoseconds(void);
 
 /* The whole file, to be free()d; NULL with errno set if it cannot be read. */
 void* tq_read_file(const char* path, size_t* size);
-/* Replaces the file, making its folders, or leaves it as it was. False with errno set if not. */
+/* Replaces the file, making its folders, or leaves it as it was. False with errno set if not.
+ * A pipe or a device, such as /dev/null, is written to and never replaced. */
 bool tq_write_file(const char* path, const void* data, size_t size);
 
 #endif /* TQ_SUPPORT_H_ */

@@ -40,7 +40,7 @@ static size_t mutate(uint8_t* data, size_t size) {
   return size;
 }
 
-static void touch(const void* data, size_t size) { tq_hash(0, data, size); }
+static void touch(const void* data, size_t size) { tq_hash(data, size); }
 
 /* Walks the plan as the DSP does, which checks nothing. */
 static bool accept_hexagon(const tq_artifact* artifact) {

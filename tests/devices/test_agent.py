@@ -1,6 +1,7 @@
 """The agent, as stock clients, the stock tracker and a shell see it."""
 
 import json
+import os
 import struct
 import time
 
@@ -225,6 +226,14 @@ def test_it_runs_an_artifact_from_a_shell(drivers, tmp_path):
     assert (tmp_path / "y").read_bytes() == (2 * X + WEIGHTS).tobytes()
     packets = stats["packets"]
     assert stats["repeat"]["run"] == {"unit": "packets", "median": packets, "p99": packets}
+
+
+def test_an_output_that_is_a_pipe_is_written_to_and_not_replaced(drivers, tmp_path):
+    plans.adder(WEIGHTS).save(tmp_path / "net")
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        process.run([native.agent(), "run", "net", "--output", "pipe"], env=drivers, cwd=tmp_path)
+        assert reader.read() == WEIGHTS.tobytes() and (tmp_path / "pipe").is_fifo()
 
 
 @pytest.mark.parametrize(
