@@ -1,5 +1,6 @@
 /* The calls between the core and the skel. The skel is inside the artifact, so all of this is
- * part of the artifact format. */
+ * part of the artifact format: a change needs a new version of that, and the core must go on
+ * speaking the old ones. */
 #ifndef TQ_PROTOCOL_H_
 #define TQ_PROTOCOL_H_
 

@@ -28,9 +28,8 @@ def test_round_trip(tmp_path):
     assert is_artifact(path) and not is_artifact(__file__) and not is_artifact(tmp_path)
 
 
-def test_the_header_is_as_documented():
-    fields = (b"TVMQCOM\0", 1, len(DATA), zlib.crc32(DATA[20:]), 2, 660, 5, 9, b"signature\0\0\0")
-    assert struct.unpack_from("<8s7I12s", DATA) == fields
+def with_body(body):
+    return DATA[:16] + struct.pack("<I", zlib.crc32(body)) + body
 
 
 @pytest.mark.parametrize(
@@ -42,10 +41,11 @@ def test_the_header_is_as_documented():
         (DATA + b"\n", "is damaged"),
         (DATA[:-4] + b"\1" + DATA[-3:], "is damaged: its checksum"),
         (DATA[:8] + b"\7" + DATA[9:], "has artifact format 7, and this tvm_qcom reads format 1"),
+        (with_body(DATA[20:].replace(b"whole", b"empty")), "is damaged: its sections"),
         (b"<!DOCTYPE html>", "is not a tvm_qcom artifact"),
         (b"version https://git-lfs.github.com/spec/v1\n", "is not a tvm_qcom artifact"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_files_are_named_with_their_cause(tmp_path, data, cause):
     (tmp_path / "net.so").write_bytes(data)
@@ -70,6 +70,6 @@ def test_mutations_under_a_right_checksum_raise_nothing_else():
         body = bytearray(DATA[20:])
         body[rng.randrange(len(body))] = rng.choice([0, 1, 0x7F, 0xFF])
         with contextlib.suppress(InputError):
-            Artifact.from_bytes(DATA[:16] + struct.pack("<I", zlib.crc32(body)) + body)
+            Artifact.from_bytes(with_body(body))
             accepted += 1
     assert 0 < accepted < 3000

@@ -120,6 +120,15 @@ def test_a_torn_last_line_costs_only_itself():
     assert again.records == [record(1), record(2), record(3)]
 
 
+def test_a_log_never_grows_past_what_can_be_read(monkeypatch):
+    monkeypatch.setattr("tvm_qcom.logs.log.MAX_BYTES", 1000)
+    log = Log.create(EMULATOR)
+    with pytest.raises(InputError, match="is full"):
+        for number in range(100):
+            log.append([record(number)])
+    assert Log(log.path).records == log.records != []
+
+
 def test_writers_that_share_a_log_lose_and_repeat_nothing():
     def write(first):
         log = Log.create(EMULATOR)

@@ -13,7 +13,7 @@ _SPACES = ("memory", "port", "scalar")
 
 
 class Memory(NamedTuple):
-    """``width`` bytes, or ``width`` x ``height`` texels of a float type. No ``data`` is zeros."""
+    """``width`` bytes, or ``width`` x ``height`` texels, which with no ``data`` are zeros."""
 
     kind: str
     width: int

@@ -92,6 +92,8 @@ class Artifact:
             code, version, count = reader.unpack(f"{_HEADER.size}x3I")
             backend = {number: backend for backend, number in _BACKENDS.items()}[code]
             sections = {reader.blob().decode(): reader.blob() for _ in range(count)}
+            if len(sections) != count:
+                raise ValueError("two sections have one name")
             entry, inputs, outputs, arguments = signature.decode(sections.pop("signature"))
             meta = dict(json.loads(sections.pop("meta")))
         except (struct.error, KeyError, ValueError, TypeError, RecursionError) as error:

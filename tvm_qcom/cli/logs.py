@@ -86,10 +86,7 @@ def _export(args: argparse.Namespace, logs: list["Log"]) -> None:
 def _merge(args: argparse.Namespace, logs: list["Log"]) -> None:
     from tvm_qcom.logs.log import Log
 
-    if len(titles := {log.device: log.device.title for log in logs}) > 1:
-        raise InputError(f"devices never share a log, and these are for {list(titles.values())}.")
-    merged = Log.create(logs[0].device, args.output)
-    added = merged.append(record for log in logs for record in log.records)
+    merged, added = Log.merge(logs, args.output)
     output.show(args, {**_facts(merged), "added": added}, f"Added {added} trials to {merged.path}")
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,7 +22,9 @@ Cost = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class _Line(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True)
+    """Fields that a later release has added are kept, so that a copy has them too."""
+
+    model_config = ConfigDict(frozen=True, strict=True, extra="allow")
 
 
 class Device(_Line):
@@ -115,20 +117,24 @@ class Log:
         self.path, self.device = Path(path), read_device(path)
         self.records: list[Record] = []
         self.by_task: dict[tuple[str, str, int], dict[str, Record]] = {}
+        self._unknown: dict[bytes, None] = {}  # JSON that is no record of ours, in order.
         self._offset = 0
         self.refresh()
 
     @classmethod
     def create(cls, device: Device, path: str | os.PathLike[str] | None = None) -> "Log":
         """The device's own log or the one at ``path``, started if it is not there."""
-        file = Path(path) if path else device.path
         header = {"format": FORMAT, "version": VERSION, "device": device.model_dump()}
+        return cls._start(device, path, json.dumps({**header, "unit": device.unit}).encode())
+
+    @classmethod
+    def _start(cls, device: Device, path: str | os.PathLike[str] | None, header: bytes) -> "Log":
+        file = Path(path) if path else device.path
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             with _lock(file):
                 if not file.exists() or not file.stat().st_size:
-                    line = json.dumps({**header, "unit": device.unit}) + "\n"
-                    storage.write_atomically(file, line.encode())
+                    storage.write_atomically(file, header + b"\n")
         except OSError as error:
             raise InputError(f"cannot write {file}: {error.strerror}") from error
         log = cls(file)
@@ -141,42 +147,70 @@ class Log:
 
     def refresh(self) -> None:
         """Take in the records that were appended since the last look."""
-        damaged = 0
+        damaged, unknown = 0, len(self._unknown)
         with self.path.open("rb") as file, _without_collections():
             file.seek(self._offset or len(file.readline()))
             for line in file:
                 try:
                     record = Record.model_validate_json(line)
-                except ValidationError:
+                except ValidationError as error:
                     if not line.endswith(b"\n"):  # It is being written, or its writer was killed.
                         file.seek(-len(line), os.SEEK_CUR)
                         break
-                    damaged += bool(line.strip())
+                    if error.errors()[0]["type"] == "json_invalid":
+                        damaged += bool(line.strip())
+                    else:
+                        self._unknown[line.strip()] = None
                     continue
                 self.records.append(record)
                 self.by_task.setdefault(record.task, {}).setdefault(knobs_key(record.knobs), record)
             self._offset = file.tell()
         if damaged:
             warnings.warn(f"skipped {damaged} damaged line(s) of {self.path}", stacklevel=2)
+        if count := len(self._unknown) - unknown:
+            message = f"skipped {count} line(s) of {self.path} that may be from a later release"
+            warnings.warn(message, stacklevel=2)
 
-    def append(self, records: Iterable[Record]) -> int:
-        """Store the records whose trials the log lacks, and say how many those were."""
+    def append(self, records: Iterable[Record], unknown: Iterable[bytes] = ()) -> int:
+        """Store the records and ``unknown`` lines that the log lacks, and count those records."""
         try:
             with _lock(self.path), self.path.open("rb+") as file:
                 self.refresh()
-                new = {
-                    record.trial: record.model_dump_json(exclude_defaults=True).encode() + b"\n"
-                    for record in records
-                    if knobs_key(record.knobs) not in self.by_task.get(record.task, ())
-                }
-                file.seek(-1, os.SEEK_END)
-                file.write(b"\n" * (file.read(1) != b"\n") + b"".join(new.values()))
+                new: dict[tuple[object, ...], bytes] = {}
+                for record in records:
+                    if knobs_key(record.knobs) not in self.by_task.get(record.task, ()):
+                        line = record.model_dump_json(exclude_defaults=True).encode()
+                        new.setdefault(record.trial, line)
+                others = dict.fromkeys(line for line in unknown if line not in self._unknown)
+                text = b"".join(line + b"\n" for line in (*new.values(), *others))
+                if file.seek(-1, os.SEEK_END) + len(text) + 2 > MAX_BYTES:
+                    raise InputError(
+                        f"{self.path} is full: a tuning log has {MAX_BYTES >> 20} MiB at most. "
+                        "Name another file."
+                    )
+                file.write(text if file.read(1) == b"\n" else b"\n" + text)
                 file.flush()
                 os.fsync(file.fileno())
+                self._unknown |= others
                 self.refresh()
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
         return len(new)
+
+    @classmethod
+    def merge(
+        cls, logs: Sequence["Log"], path: str | os.PathLike[str] | None = None
+    ) -> tuple["Log", int]:
+        """Add what the logs hold to their device's own, or to ``path``. Counts the new records."""
+        if others := [log.device for log in logs if log.device != logs[0].device]:
+            raise InputError(
+                f"devices never share a log, and these are for '{logs[0].device.title}' and "
+                f"'{others[0].title}'. Merge each device's logs on their own."
+            )
+        with logs[0].path.open("rb") as file:
+            merged = cls._start(logs[0].device, path, file.readline().strip())
+        records = (record for log in logs for record in log.records)
+        return merged, merged.append(records, (line for log in logs for line in log._unknown))
 
 
 def best(records: Iterable[Record]) -> Record | None:

@@ -6,7 +6,7 @@ from typing import Any
 import tvm
 
 from tvm_qcom import storage
-from tvm_qcom.graph import Node, Quant, Tensor
+from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.fixed_point import limits, output_range
 
 
@@ -15,13 +15,14 @@ def workload(node: Node, precision: str) -> str:
     attrs = {key: _plain(value) for key, value in node.attrs.items() if key not in ("clamp", "add")}
     if node.attrs.get("clamp") is not None:
         ends = zip(output_range(node), limits(node.output.dtype), strict=True)
-        attrs["clamped"] = [bool(end != limit) for end, limit in ends]
+        clamped = [bool(end != limit) for end, limit in ends]
+        attrs["clamped"] = clamped if any(clamped) else None
     if any(tensor.dtype.startswith("float") for tensor in (*node.inputs, *node.outputs)):
         attrs["precision"] = precision
     facts = (
         f" {key}={json.dumps(value, separators=(',', ':'))}"
         for key, value in sorted(attrs.items())
-        if value is not None and value != [False, False]
+        if value is not None
     )
     inputs, outputs = (", ".join(map(_tensor, side)) for side in (node.inputs, node.outputs))
     return f"{node.op}({inputs}) -> {outputs}{''.join(facts)}"
@@ -33,16 +34,11 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """An attribute as JSON. Floats and quantizations, which steer no schedule, become None."""
     if isinstance(value, tuple | list):
         return [_plain(item) for item in value]
     if isinstance(value, tvm.tirx.PrimFunc):
         return storage.digest(value.script())
-    if value is None or isinstance(value, float | Quant):
-        return None
-    return (
-        value
-        if isinstance(value, str | bool)
-        else int(value)
-        if hasattr(value, "__index__")
-        else None
-    )
+    if isinstance(value, str | bool):
+        return value
+    return int(value) if hasattr(value, "__index__") else None

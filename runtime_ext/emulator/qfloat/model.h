@@ -66,9 +66,9 @@ typedef enum {
   TQ_OR,
   TQ_XOR,
   TQ_DELTA,
-  TQ_CONVERT,
+  TQ_CONVERT, /* From here on they have one operand. */
   TQ_NARROW,
-  TQ_COPY, /* These have one operand. */
+  TQ_COPY,
 } tq_rule;
 
 #define TQ_NAME_OF(name, ...) TQ_##name,
