@@ -33,19 +33,23 @@ def register_schedule(
     >>> @register_schedule("add", knobs={"lanes": [32, 64]})  # doctest: +SKIP
     ... def my_add(func, lanes):
     ...     sch = tvm.s_tir.Schedule(func)
-    ...     (block,) = sch.get_child_blocks(sch.get_sblock("root"))
+    ...     block = sch.get_child_blocks(sch.get_sblock("root"))[-1]
     ...     sch.vectorize(sch.split(sch.get_loops(block)[-1], [None, lanes])[1])
     ...     return sch.mod["main"]
     """
     backend = importlib.import_module(f"{__package__}.{targets.resolve(target).backend}")
+    if not isinstance(op, str):
+        raise InputError('name the op, as in @register_schedule("add")')
     for name, values in (knobs or {}).items():
-        if not values or not all(isinstance(value, int | str) for value in values):
+        is_list = isinstance(values, list | tuple | range) and len(values) > 0
+        if not is_list or not all(isinstance(value, int | str) for value in values):
             raise InputError(f"the knob {name!r} needs a list of integers, booleans or strings")
 
     def register(function: Schedule) -> Schedule:
         facts = {"name": f"user:{function.__name__}", "ops": (op, "tir"), "version": version}
         family = type("Registered", (Custom,), facts)(function, knobs or {}, backend.GENERIC)
-        backend.FAMILIES[:] = [family, *(f for f in backend.FAMILIES if f.name != family.name)]
+        others = [f for f in backend.FAMILIES if (f.name, f.ops) != (family.name, family.ops)]
+        backend.FAMILIES[:] = [family, *others]
         return function
 
     return register

@@ -1,4 +1,7 @@
-"""Target names that are not in the table."""
+"""Target names: the manual's, and those that are not in its table."""
+
+import re
+from pathlib import Path
 
 import pytest
 
@@ -18,3 +21,8 @@ def test_a_newer_chip_is_built_as_the_newest_known(name, newest):
 def test_any_other_name_is_refused(name):
     with pytest.raises(InputError, match="unknown target"):
         targets.resolve(name)
+
+
+def test_the_manual_lists_every_target():
+    words = set(re.findall(r"\w+", (Path(__file__).parents[1] / "docs" / "targets.md").read_text()))
+    assert [name for name in targets.TARGETS if name.split("-")[-1] not in words] == []

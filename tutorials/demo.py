@@ -22,17 +22,33 @@ def network(layers: list[digits.Layer]) -> tvm.IRModule:
     const, qnn = relay.const, relay.qnn.op
     x = image = relay.var("image", shape=(1, digits.SIDE, digits.SIDE, 1), dtype="int8")
     for layer in layers:
-        quant = const(-128), const(0), const(layer.input_scale), const(layer.weight_scales)
-        outputs, size = len(layer.weight), (digits.KERNEL, digits.KERNEL)
+        quant = {
+            "input_zero_point": const(-128),
+            "kernel_zero_point": const(0),
+            "input_scale": const(layer.input_scale),
+            "kernel_scale": const(layer.weight_scales),
+        }
+        outputs = len(layer.weight)
         if x is image:
-            kernel = const(layer.weight.reshape(outputs, *size, 1))
-            layouts = {"data_layout": "NHWC", "kernel_layout": "OHWI"}
-            x = qnn.conv2d(x, kernel, *quant, size, outputs, digits.STRIDE, **layouts)
+            x = qnn.conv2d(
+                x,
+                const(layer.weight.reshape(outputs, digits.KERNEL, digits.KERNEL, 1)),
+                **quant,
+                kernel_size=digits.KERNEL,
+                channels=outputs,
+                strides=digits.STRIDE,
+                data_layout="NHWC",
+                kernel_layout="OHWI",
+            )
         else:
-            x = qnn.dense(relay.nn.batch_flatten(x), const(layer.weight), *quant, outputs)
-        x = relay.nn.bias_add(x, const(layer.bias), axis=-1)
-        sums = const(layer.input_scale * layer.weight_scales), const(0)
-        x = qnn.requantize(x, *sums, const(layer.output_scale), const(layer.output_zero_point))
+            x = qnn.dense(relay.nn.batch_flatten(x), const(layer.weight), **quant, units=outputs)
+        x = qnn.requantize(
+            relay.nn.bias_add(x, const(layer.bias), axis=-1),
+            input_scale=const(layer.input_scale * layer.weight_scales),
+            input_zero_point=const(0),
+            output_scale=const(layer.output_scale),
+            output_zero_point=const(layer.output_zero_point),
+        )
     return tvm.IRModule.from_expr(relay.Function([image], x))
 
 

@@ -34,11 +34,10 @@ def shell(line: str) -> Any:
         status = cli.main(arguments)
     if status:
         raise RuntimeError(f"{line}: exit status {status}\n{printed.getvalue()}")
-    return (
-        json.loads(printed.getvalue())
-        if "--json" in arguments
-        else print(printed.getvalue(), end="")
-    )
+    if "--json" in arguments:
+        return json.loads(printed.getvalue())
+    print(printed.getvalue(), end="")
+    return None
 
 
 def show_pictures(pictures: np.ndarray, titles: Sequence[object]) -> None:

@@ -1,7 +1,7 @@
 """Apache TVM backends for Qualcomm Hexagon DSPs and Adreno GPUs.
 
 ``import tvm`` imports this package, so it imports nothing heavy, and not ``tvm``, until a name is
-used.
+used. ``docs/api.md`` says what is public.
 """
 
 import importlib
@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from tvm_qcom.errors import Error, InputError
 
 if TYPE_CHECKING:
+    from tvm_qcom import intrinsics
     from tvm_qcom.compiler import build
     from tvm_qcom.runtime.session import connect
     from tvm_qcom.schedules.custom import register_schedule
     from tvm_qcom.tuning.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InputError", "build", "connect", "register_schedule", "tune"]
+__all__ = ["Error", "InputError", "build", "connect", "intrinsics", "register_schedule", "tune"]
 
 _HOMES = {
     "build": "compiler",
@@ -27,6 +28,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "intrinsics":
+        return importlib.import_module(f"{__name__}.intrinsics")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -8,7 +8,10 @@ from tvm_qcom.artifact import Artifact
 
 
 class Library:
-    """A compiled model: export it, upload it and load it in a session."""
+    """A compiled model: export it, upload it and load it in a session.
+
+    ``artifact`` is for this package's own use.
+    """
 
     def __init__(self, artifact: Artifact, source: Callable[[str], str]) -> None:
         self.artifact = artifact
@@ -16,7 +19,7 @@ class Library:
 
     @property
     def report(self) -> dict[str, Any]:
-        """How each op runs: what ``tvm-qcom report --json`` prints."""
+        """How each op runs, with the keys of ``tvm-qcom report --json``."""
         return self.artifact.meta
 
     def export_library(self, path: str | os.PathLike[str]) -> None:

@@ -40,22 +40,31 @@ _HEXAGONS = {
     79: (6, 8 * MIB),
     81: (6, 8 * MIB),
 }
-_ADRENOS = (530, 540, 610, 612, 615, 616, 618, 619, 620, 630, 640, 642, 643, 644, 650, 660, 663)
-_ADRENOS_7_8 = (680, 690, 702, 710, 720, 725, 730, 732, 735, 740, 750, 810, 825, 830)
+_ADRENOS = (
+    "530 540 610 612 615 616 618 619 620 630 640 642 643 644 650 660 663 680 690 "
+    "702 710 720 725 730 732 735 740 750 810 825 830"
+)
+_DEFAULTS = {"hexagon": "hexagon-v68", "adreno": "adreno-660"}
+_A_LITTLE_NEWER = 1.15
+"""How far past the highest known number a name may be, and still be taken for a new part."""
 
 
 def _all_targets() -> dict[str, Target]:
-    found = [Target("hexagon", "hexagon", 68, None, *_HEXAGONS[68])]
-    found += [Target(f"hexagon-v{v}", "hexagon", v, None, *has) for v, has in _HEXAGONS.items()]
-    found += [Target("adreno", "adreno", 660)]
-    found += [Target(f"adreno-{v}", "adreno", v) for v in (*_ADRENOS, *_ADRENOS_7_8)]
+    found = [
+        Target(f"hexagon-v{version}", "hexagon", version, hvx_units=units, vtcm_bytes=vtcm)
+        for version, (units, vtcm) in _HEXAGONS.items()
+    ]
+    found += [Target(f"adreno-{model}", "adreno", int(model)) for model in _ADRENOS.split()]
     for soc in SOCS:
+        chip = soc.names[0]
         for name in soc.names:
-            found.append(Target(f"adreno-{name}", "adreno", soc.adreno, soc.names[0]))
+            found.append(Target(f"adreno-{name}", "adreno", soc.adreno, chip))
             if soc.hexagon in _HEXAGONS:
-                dsp = (soc.hexagon, soc.names[0], soc.hvx_units, soc.vtcm_bytes)
-                found.append(Target(f"hexagon-{name}", "hexagon", *dsp))
-    return {target.name: target for target in found}
+                dsp = Target(f"hexagon-{name}", "hexagon", soc.hexagon, chip)
+                found.append(dsp._replace(hvx_units=soc.hvx_units, vtcm_bytes=soc.vtcm_bytes))
+    by_name = {target.name: target for target in found}
+    bare = {name: by_name[meant]._replace(name=name) for name, meant in _DEFAULTS.items()}
+    return bare | by_name
 
 
 TARGETS = _all_targets()
@@ -79,14 +88,15 @@ def _stand_in(name: str) -> Target | None:
     alike = (re.fullmatch(rf"{backend}-{prefix}(\d+)", known) for known in TARGETS)
     highest = max((int(known[1]) for known in alike if known), default=0)
     newest = max((t for t in TARGETS.values() if t.backend == backend), key=lambda t: t.version)
-    return newest if highest < number < highest * 1.15 else None
+    return newest if highest < number < highest * _A_LITTLE_NEWER else None
 
 
 def resolve(target: Any) -> Target:
     """The target meant by a name, by one of TVM's ``qcom/`` tags or by a ``tvm.target.Target``."""
     if isinstance(target, Target):
         return target
-    given = name_of(target) or str(target) if hasattr(target, "kind") else str(target)
+    is_tvms = hasattr(target, "kind")
+    given = (name_of(target) if is_tvms else None) or str(target)
     name = re.sub(r"^adreno-opencl.*", "adreno", given.strip().lower().removeprefix("qcom/"))
     if name in TARGETS:
         return TARGETS[name]
@@ -96,7 +106,8 @@ def resolve(target: Any) -> Target:
             "Ask for the cDSP: use the target 'hexagon' or 'hexagon-CHIP'."
         )
     for soc in SOCS:
-        if name.removeprefix("hexagon-") in {*soc.names, f"v{soc.hexagon}"} and soc.hexagon < 66:
+        is_named = name.removeprefix("hexagon-") in {*soc.names, f"v{soc.hexagon}"}
+        if is_named and soc.hexagon not in _HEXAGONS:
             raise InputError(
                 f"the {soc.title} has Hexagon v{soc.hexagon}, which has no unsigned PD; v66 is "
                 f"the oldest that can be used. Its GPU can: use 'adreno-{soc.names[0]}'."

@@ -1,6 +1,8 @@
 """The command line, called in this process, and a small model to give it."""
 
 import json
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,16 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tvm_qcom import cli
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+JSON_KEYS = set(re.findall(r"`(\w+)`", MANUAL.partition("## JSON")[2]))
+
+
+def keys(value):
+    """Every key at any depth, but for the names of knobs."""
+    if isinstance(value, dict):
+        return set(value).union(*(keys(item) for key, item in value.items() if key != "knobs"))
+    return set().union(*map(keys, value)) if isinstance(value, list) else set()
 
 
 class Finished(NamedTuple):
@@ -18,16 +30,15 @@ class Finished(NamedTuple):
     @property
     def json(self):
         assert self.status == 0, self.err
-        return json.loads(self.out)
+        result = json.loads(self.out)
+        assert not keys(result) - JSON_KEYS, "docs/cli.md must list every JSON key"
+        return result
 
 
 @pytest.fixture
 def command(capsys):
     def call(*arguments):
-        try:
-            status = cli.main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
+        status = cli.main([str(argument) for argument in arguments])
         return Finished(status, *capsys.readouterr())
 
     return call

@@ -21,3 +21,12 @@ def test_a_model_is_measured_in_the_devices_own_unit(command, odd_model):
         assert done.status == 0
         assert odd_model.path.name in done.out
         assert unit in done.out
+
+
+def test_mistakes_are_refused_before_any_kernel_runs(command):
+    for arguments, message in (
+        (["--no-kernels"], "Name a model"),
+        (["absent.onnx"], "absent.onnx"),
+    ):
+        done = command("bench", *arguments)
+        assert (done.status, message in done.err, "measuring" in done.err) == (2, True, False)

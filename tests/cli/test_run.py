@@ -104,6 +104,8 @@ def test_a_profile_accounts_for_the_run(command, odd_model, artifact, tmp_path):
         (["--labels", "absent.txt"], "absent.txt"),
         (["--device", "toaster"], "toaster"),
         (["--shape", "x=1,64"], "already compiled"),
+        (["--precision", "fp16"], "was compiled in fp32"),
+        (["--lab", "absent.txt"], "unrecognized arguments"),
         (["--shape", "x=one"], "x=1,3,224,224"),
         (["--output", "no/such/folder.npz"], "not a folder"),
     ],
@@ -154,8 +156,8 @@ def test_an_artifact_for_a_newer_dsp_is_refused(command, odd_model, tmp_path):
 
 def test_help_loads_no_compiler():
     script = (
-        "import contextlib, sys\nfrom tvm_qcom import cli\nfor name in cli.COMMANDS:\n"
-        "    with contextlib.suppress(SystemExit): cli.main([name, '--help'])\n"
+        "import sys\nfrom tvm_qcom import cli\nfor name in cli.COMMANDS:\n"
+        "    cli.main([name, '--help'])\n"
         "sys.exit('tvm' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

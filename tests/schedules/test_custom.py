@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tvm
-from tvm import te
+from tvm import relay, te
 
 import tvm_qcom
 from tests import dsp
@@ -97,3 +97,22 @@ def test_a_schedule_that_changes_the_parameters_is_refused():
     )
     with pytest.raises(tvm_qcom.InputError, match=r"parameters \['int32\[4, 256\]'"):
         tvm_qcom.build(add_graph("int32"))
+
+
+def test_one_function_can_schedule_two_ops():
+    @tvm_qcom.register_schedule("add")
+    @tvm_qcom.register_schedule("mul")
+    def as_it_is(func):
+        return func
+
+    x = relay.var("x", shape=(4,), dtype="int32")
+    ops = tvm_qcom.build(tvm.IRModule.from_expr(x * x + x)).report["ops"]
+    assert [op["schedule"] for op in ops] == ["user:as_it_is"] * 2
+
+
+def test_a_registration_without_an_op_or_with_odd_knobs_is_refused():
+    with pytest.raises(tvm_qcom.InputError, match="name the op"):
+        tvm_qcom.register_schedule(lambda func: func)
+    for values in ("abc", 32, [], [0.5]):
+        with pytest.raises(tvm_qcom.InputError, match="needs a list"):
+            tvm_qcom.register_schedule("add", knobs={"lanes": values})

@@ -16,6 +16,8 @@ from collections.abc import Sequence
 
 from tvm_qcom import Error, InputError, __version__
 
+__all__ = ["main"]
+
 COMMANDS = {
     "run": "run a model or an artifact, and show its outputs",
     "compile": "compile a model into an artifact",
@@ -34,7 +36,10 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 when done, 1 when a check or run failed, 2 for bad input."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    args = _parser(argv[0] if argv else None).parse_args(argv)
+    try:
+        args = _parser(argv[0] if argv else None).parse_args(argv)
+    except SystemExit as stop:  # After the help, the version or a usage error.
+        return int(stop.code or 0)
     from tvm_qcom.cli.output import complain
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
@@ -61,13 +66,14 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         prog="tvm-qcom",
         description="Compile and run models on Qualcomm Hexagon DSPs and Adreno GPUs.",
         epilog="Exit status: 0 done, 1 a check or run failed, 2 bad input.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        # A later flag would break the scripts that had come to rely on an abbreviation.
+        command = commands.add_parser(name, help=summary, description=sentence, allow_abbrev=False)
         if name == chosen:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)

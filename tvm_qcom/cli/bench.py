@@ -8,7 +8,7 @@ from typing import Any
 from rich.table import Table
 
 import tvm_qcom
-from tvm_qcom import report, targets
+from tvm_qcom import InputError, report, targets
 from tvm_qcom.cli import options, output
 
 _TIMED_RUNS = 9
@@ -24,6 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tvm_qcom import workloads
 
+    if args.no_kernels and not args.models:
+        raise InputError("--no-kernels leaves nothing to measure. Name a model.")
+    for model in args.models:  # Refuse a wrong path now, and not after the kernels.
+        if not Path(model).is_file():
+            raise InputError(f"there is no file {model}. Name a TFLite or ONNX model.")
     target = targets.resolve(options.target(args))
     work: list[tuple[str, Any]] = []
     if not args.no_kernels:
@@ -68,7 +73,7 @@ def _measure(remote: Any, artifact: Any) -> dict[str, Any]:
 
 
 def _table(rows: list[dict[str, Any]]) -> Table:
-    unit = rows[0]["unit"] if rows else "packets"
+    unit = rows[0]["unit"]
     table = Table("Work", box=None)
     for title in (unit.capitalize(), f"MAC/{unit[:-1]}", "Limit", "Share", "Longest thread"):
         table.add_column(title, justify="right")

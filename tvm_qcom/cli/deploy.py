@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tvm_qcom
-from tvm_qcom import report, targets
-from tvm_qcom.cli import output
-from tvm_qcom.errors import Error
+from tvm_qcom import report
+from tvm_qcom.cli import options, output
+from tvm_qcom.errors import Error, InputError
 
 if TYPE_CHECKING:
     from tvm_qcom.runtime.devices.agent import Agent
@@ -39,8 +39,10 @@ def run(args: argparse.Namespace) -> int:
     from tvm_qcom.artifact import Artifact
     from tvm_qcom.runtime.devices import agent, machine
 
-    backends = [targets.resolve(args.target).backend] if args.target else ["hexagon", "adreno"]
+    backends = options.backends(args)
     artifacts = {Path(path).name: Artifact.load(path) for path in args.artifacts}
+    if len(artifacts) < len(args.artifacts):
+        raise InputError("two artifacts have the same file name. Rename one.")
     with contextlib.ExitStack() as cleanup:
         shell = agent.open_shell(args.device.strip(), cleanup)
         if args.remove:

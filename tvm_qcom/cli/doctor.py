@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from tvm_qcom import report, targets
+from tvm_qcom import report
 from tvm_qcom.cli import options, output
 from tvm_qcom.errors import InputError
 
@@ -63,7 +63,7 @@ def _examine(args: argparse.Namespace) -> int:
     from tvm_qcom.doctor.examination import examine
 
     options.check_writable(args.bundle)
-    backends = [targets.resolve(args.target).backend] if args.target else ["hexagon", "adreno"]
+    backends = options.backends(args)
     uri = (args.device or os.environ.get("TVM_QCOM_DEVICE", "")).strip()
     bundle, findings = Bundle(uri), []
     for finding in examine(uri, backends, args.timeout, bundle.collect if args.bundle else None):

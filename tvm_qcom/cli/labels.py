@@ -11,7 +11,7 @@ import numpy as np
 from tvm_qcom.errors import InputError
 from tvm_qcom.samples import describe
 
-SHOWN = 5
+_SHOWN = 5
 _NUMBERED = re.compile(r"(\d+)[\s:,;]+(\S.*)")
 
 
@@ -35,15 +35,12 @@ def top(ports: Sequence[Any], arrays: Sequence[np.ndarray], labels: list[str] | 
     """The best classes, best first, each with its ``score`` or with its ``share`` of a map."""
     if _is_detection(ports):
         _, classes, scores, count = (array.ravel() for array in arrays)
-        found = range(min(SHOWN, int(count[0])))
+        found = range(min(_SHOWN, int(count[0])))
         return [_entry(int(classes[i]), labels, score=float(scores[i])) for i in found]
     for port, array in zip(ports, arrays, strict=True):
         if labels is None:
-            if (
-                len(ports) == 1
-                and _holds_scores(port)
-                and 1 < array.size == max(array.shape or [1])
-            ):
+            is_vector = array.squeeze().ndim == 1
+            if len(ports) == 1 and is_vector and _holds_scores(port):
                 return _best_scores(port, array, None)
         elif not _holds_scores(port):
             return _largest_shares(array, labels)
@@ -83,13 +80,13 @@ def _aligned(labels: list[str], classes: int) -> list[str]:
 
 def _best_scores(port: Any, array: np.ndarray, labels: list[str] | None) -> list[dict]:
     scores = (array.ravel().astype(np.float64) - (port.zero_point or 0)) * (port.scale or 1)
-    best = np.argsort(-scores, kind="stable")[:SHOWN]
+    best = np.argsort(-scores, kind="stable")[:_SHOWN]
     return [_entry(int(i), labels, score=float(scores[i])) for i in best if np.isfinite(scores[i])]
 
 
 def _largest_shares(classes: np.ndarray, labels: list[str]) -> list[dict]:
     found, counts = np.unique(classes, return_counts=True)
-    best = np.argsort(-counts, kind="stable")[:SHOWN]
+    best = np.argsort(-counts, kind="stable")[:_SHOWN]
     return [_entry(int(found[i]), labels, share=float(counts[i] / classes.size)) for i in best]
 
 

@@ -36,17 +36,21 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _find(name: str, known: list[Path]) -> Path:
-    matches = [path for path in known if name.lower() in path.name]
-    return matches[0] if len(matches) == 1 and not Path(name).exists() else Path(name)
+    """The file of that name, else the stored log whose name has it as a part."""
+    matches = [] if Path(name).is_file() else [path for path in known if name.lower() in path.name]
+    if len(matches) > 1:
+        names = ", ".join(path.name for path in matches)
+        raise InputError(f"{name!r} fits several logs: {names}. Give more of the name.")
+    return matches[0] if matches else Path(name)
 
 
 def _facts(log: "Log") -> dict[str, object]:
-    counts = {"trials": len(log.records), "tasks": len(log.by_task)}
     return {
         "log": os.fspath(log.path),
         "device": log.device.model_dump(),
         "unit": log.device.unit,
-        **counts,
+        "trials": len(log.records),
+        "tasks": len(log.by_task),
     }
 
 

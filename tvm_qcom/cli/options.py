@@ -24,7 +24,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         metavar="URI",
-        help="emulator, local, adb[:SERIAL], ssh://USER@HOST, rpc://HOST:PORT or "
+        help="emulator, local, opencl, adb[:SERIAL], ssh://USER@HOST, rpc://HOST:PORT or "
         "tracker://HOST:PORT/KEY (default: $TVM_QCOM_DEVICE, else this machine's own hardware, "
         "else the emulator)",
     )
@@ -129,6 +129,11 @@ def target(args: argparse.Namespace) -> str:
     return str(args.completed_target)
 
 
+def backends(args: argparse.Namespace) -> list[str]:
+    """Both, or only that of ``--target``."""
+    return [targets.resolve(args.target).backend] if args.target else ["hexagon", "adreno"]
+
+
 def build_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of ``tvm_qcom.build`` that ``add_build``'s options stand for."""
     return {
@@ -160,6 +165,8 @@ def load_or_build(args: argparse.Namespace) -> tuple["Artifact", str]:
             "Give the model that it came from."
         )
     artifact = Artifact.load(args.model)
+    if args.precision == "fp16" and artifact.meta["precision"] != "fp16":
+        raise InputError(f"{args.model} was compiled in fp32. Give the model that it came from.")
     built_for = artifact.meta["target"]
     wanted = targets.resolve(args.target or built_for)
     if wanted.backend != artifact.backend:

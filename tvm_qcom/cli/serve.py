@@ -65,7 +65,8 @@ def _agent_options(args: argparse.Namespace) -> list[str]:
     if not _is_loopback(args.host):
         output.complain("warning", f"whoever can reach {args.host} can run code on this machine")
     words += ["--power", args.power] if args.power else []
-    return words + ["--shared-buffers"] * args.shared_buffers
+    words += ["--shared-buffers"] if args.shared_buffers else []
+    return words
 
 
 def _drivers(args: argparse.Namespace, folder: Path) -> tuple[dict[str, str], dict[str, str]]:
@@ -100,9 +101,8 @@ def run(args: argparse.Namespace) -> None:
 
     words = _agent_options(args)
     with contextlib.ExitStack() as cleanup, contextlib.suppress(KeyboardInterrupt):
-        cleanup.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-        )
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # End as on Ctrl-C.
+        cleanup.callback(signal.signal, signal.SIGTERM, earlier)
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tvm_qcom-"))
         variables, devices = _drivers(args, Path(folder))
         words += ["--folder", folder, "--cache", os.fspath(storage.cache_folder()), "--attached"]

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--time", type=_seconds, metavar="T", help="stop after 90s, 20m, 1.5h, ...")
     text = "the most that one trial may take (120s)"
     group.add_argument("--timeout", type=_seconds, default=120, metavar="T", help=text)
-    group.add_argument("--seed", type=int, default=0)
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="of the search (0)")
     group.add_argument("--plot", metavar="FILE", help="draw the cost over the trials")
 
 
@@ -85,15 +85,15 @@ def _totals(result: dict[str, Any]) -> str:
 def _time_left(args: argparse.Namespace, result: dict[str, Any], elapsed: float) -> str:
     from tvm_qcom.tuning.tune import trial_budget
 
-    done, untried = (
-        result["trials_run"],
-        sum(t["candidates"] - t["trials"] for t in result["tasks"]),
-    )
-    left = (
-        [min(trial_budget(args.trials, args.time) - done, untried) * elapsed / done] if done else []
-    )
-    left += [args.time - elapsed] if args.time else []
-    return "about {}:{:02} left".format(*divmod(max(int(min(left)), 0), 60)) if left else "starting"
+    estimates = [args.time - elapsed] if args.time else []
+    if done := result["trials_run"]:
+        untried = sum(task["candidates"] - task["trials"] for task in result["tasks"])
+        to_run = min(trial_budget(args.trials, args.time) - done, untried)
+        estimates.append(to_run * elapsed / done)
+    if not estimates:
+        return "starting"
+    minutes, seconds = divmod(max(int(min(estimates)), 0), 60)
+    return f"about {minutes}:{seconds:02} left"
 
 
 def _table(result: dict[str, Any]) -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tvm_qcom.report.profile import MACS_PER_PACKET
 from tvm_qcom.report.summary import (
     Facts,
     byte_count,
@@ -44,13 +45,15 @@ def _formatted(title: str, key: str, form: Callable[[float], str]) -> Column:
 
 _WHOLE, _PERCENT = "{:,.0f}".format, "{:.1%}".format
 _COLUMNS = (
-    Column("Name", "name", _name, False),
-    Column("Op", "op", lambda op: printable(op["op"]), False),
-    Column("Inputs", "inputs", lambda op: _shapes(op["inputs"][:2]), False),
-    Column("Outputs", "outputs", lambda op: _shapes(op["outputs"]), False),
-    Column("Schedule", "schedule", lambda op: op["schedule"], False),
-    Column("Vectorized", "schedule", _vectorized, False),
-    Column("Tuned from", "log", lambda op: printable((op["log"] or "").split("/")[-1]), False),
+    Column("Name", "name", _name, numeric=False),
+    Column("Op", "op", lambda op: printable(op["op"]), numeric=False),
+    Column("Inputs", "inputs", lambda op: _shapes(op["inputs"][:2]), numeric=False),
+    Column("Outputs", "outputs", lambda op: _shapes(op["outputs"]), numeric=False),
+    Column("Schedule", "schedule", lambda op: op["schedule"], numeric=False),
+    Column("Vectorized", "schedule", _vectorized, numeric=False),
+    Column(
+        "Tuned from", "log", lambda op: printable((op["log"] or "").split("/")[-1]), numeric=False
+    ),
     _formatted("MACs", "macs", _WHOLE),
     _formatted("Packets", "packets", _WHOLE),
     _formatted("Longest thread", "longest_thread_packets", _WHOLE),
@@ -89,7 +92,8 @@ def remarks(report: Facts) -> list[str]:
     if "nanoseconds" in shown and report["emulated"]:
         said.append("Times are those of a stand-in OpenCL driver. They say nothing about Adreno.")
     if "limit_share" in shown:
-        said.append("The limit is 256 MAC/packet for 8-bit ops, 64 for fp16 and 32 for fp32.")
+        rates = ", ".join(f"{rate} for {kind}" for kind, rate in MACS_PER_PACKET.items())
+        said.append(f"The limit, in MAC/packet, is {rates}.")
     if shown & {"estimated_stall_share", "estimated_dram_bytes"}:
         said.append("Columns marked (est.) are estimates from the code, not measurements.")
     return said

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 UNITS = ("packets", "cycles", "nanoseconds")
+MACS_PER_PACKET = {"8-bit": 256, "fp16": 64, "fp32": 32}
 _REAL_SHARE = 0.05
 
 
@@ -25,11 +26,10 @@ def with_profile(
 
 def peak(op: Mapping[str, Any], meta: Mapping[str, Any], unit: str) -> float:
     """The most multiply-accumulates that HVX can do per ``unit`` on this op; 0 if unknown."""
-    dtype = op["inputs"][0]["dtype"] if op["inputs"] else None
-    floats = 64 if meta["precision"] == "fp16" else 32
-    per_packet = {"int8": 256, "uint8": 256, "float16": floats, "float32": floats}.get(
-        dtype or "", 0
-    )
+    dtype = op["inputs"][0]["dtype"] if op["inputs"] else ""
+    if dtype not in ("int8", "uint8", "float16", "float32"):
+        return 0
+    per_packet = MACS_PER_PACKET[meta["precision"] if dtype.startswith("float") else "8-bit"]
     # Cycles are summed over threads, and a thread issues a vector packet every second one at best.
     return per_packet * {"packets": 1, "cycles": 0.5}.get(unit, 0)
 

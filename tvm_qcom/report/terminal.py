@@ -9,7 +9,13 @@ from tvm_qcom.report.columns import Column, columns, headline, remarks
 from tvm_qcom.report.summary import Facts
 
 _LEAST_NEEDED_FIRST = (
-    *("Inputs", "DRAM (est.)", "Stalls (est.)", "MACs", "Longest thread", "Op", "Outputs"),
+    "Inputs",
+    "DRAM (est.)",
+    "Stalls (est.)",
+    "MACs",
+    "Longest thread",
+    "Op",
+    "Outputs",
     "Tuned from",
 )
 _ENOUGH = 24  # For a name, or for a cell that can be folded.
@@ -17,7 +23,8 @@ _ENOUGH = 24  # For a name, or for a cell that can be folded.
 
 def render(report: Facts, width: int) -> list[RenderableType]:
     """One row for each op, then the totals. A narrow terminal loses the least needed columns."""
-    (name, *shown), left_out = columns(report), []
+    name, *shown = columns(report)
+    left_out = []
     for title in _LEAST_NEEDED_FIRST:
         if _room(shown, report, width) < _ENOUGH:
             left_out += [column.title for column in shown if column.title == title]
