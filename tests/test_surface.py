@@ -32,9 +32,9 @@ def section(title):
 
 
 def table(heading):
-    """The names in the rows of one of the API's tables, without their arguments."""
+    """The names in the first column of one of the API's tables."""
     rows = API.partition(f"| {heading} |")[2].partition("\n\n")[0]
-    return set(re.findall(r"`(\w+)(?:\([^`]*\))?`", rows))
+    return set(re.findall(r"`(\w+)[^`]*`", " ".join(re.findall(r"(?m)^\|(.*?)\|", rows))))
 
 
 def public(*owners):
@@ -68,8 +68,8 @@ def test_every_attribute_is_described_or_called_internal(hexagon_session):
     library = Library(None, None)
     assert public(library, Library) - internal == table("The library has")
     added = public(remote, type(remote)) - set(dir(tvm.rpc.RPCSession))
-    assert added - internal <= table("The session also has") <= set(dir(remote))
-    assert public(launcher.Session) <= table("A fixture's or a launcher's session has")
+    assert added - internal == table("The session also has")
+    assert public(launcher.Session) == table("A fixture's or a launcher's session has")
 
 
 def test_every_fixture_and_option_is_described():

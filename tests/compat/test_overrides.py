@@ -119,6 +119,7 @@ def _(name):
     "tvm.ir.Expr.checked_type",
     "tvm.ir.Var.name_hint",
     "tvm.ir.Var.type_annotation",
+    "tvm.relax.TensorType.concrete_shape",
 )
 def _(name):
     assert STOCK[name] is None

@@ -76,6 +76,7 @@ def float_cases(x):
         (relay.scatter_nd(x, const([[0, 0], [3, 1]]), const(X[0, :2]), "add"), scattered),
         ((x + 1) * x / const(2.0) - (-x), (X + 1) * X / 2 + X),
         (relay.maximum(relay.exp(x), relay.sigmoid(x)), np.exp(X)),
+        (relay.where(x > 0.5, x, relay.ones_like(x)), np.where(X > 0.5, X, 1)),
         (relay.clip(x, a_min=0, a_max=1), X.clip(0, 1)),
         (relay.cast(x * 9, "int32"), (X * 9).astype(np.int32)),
         (relay.mean(x, axis=[2, 3], keepdims=True), X.mean((2, 3), keepdims=True)),
@@ -225,6 +226,8 @@ def test_mistakes_are_named():
         nn.relu(X)
     with pytest.raises(InputError, match=r"add does not take Tensor\[\(1, 4\), float32\], Tensor"):
         x + const(V[:3])
+    with pytest.raises(InputError, match="is dynamic"):
+        relay.var("x", shape=(-1, 4))
     with pytest.raises(InputError, match="5 is no int8"):
         x.astype("int8") * 0.5
     with pytest.raises(InputError, match="cannot have the layout NCHW4c"):

@@ -93,7 +93,8 @@ def float_network():
 def test_a_hexagon_test_with_the_launcher():
     mod, params, image, expected = float_network()
     mod = relay.transform.InferType()(mod)
-    assert list(mod["main"].ret_type.shape) == list(mod["main"].body.checked_type.shape)
+    assert mod["main"].ret_type.concrete_shape == expected.shape
+    assert tuple(mod["main"].body.checked_type.shape) == expected.shape
     target = tvm.target.hexagon("v68")
     with tvm.transform.PassContext(opt_level=3):
         lowered = tvm.relay.build(
@@ -209,8 +210,8 @@ def test_the_adreno_tutorial_in_half_precision(adreno_session):
     params = relay.load_param_dict(relay.save_param_dict(params))
     host = "llvm -mtriple=arm64-linux-android"
     with relay.build_config(opt_level=3):
-        graph, lib, rest = relay.build(mod, "opencl -device=adreno", host, params=params)
-    assert json.loads(graph)["nodes"][0] == {"op": "null", "name": "data"}
+        graph, lib, rest = relay.build(mod, "opencl -device=adreno", host, params)  # As in 0.8.
+    assert [node["name"] for node in json.loads(graph)["nodes"] if node["op"] == "null"] == ["data"]
     assert lib.report["precision"] == "fp16"
     assert "__kernel" in lib.imported_modules[0].get_source()
     temp = utils.tempdir()

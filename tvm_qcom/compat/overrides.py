@@ -107,6 +107,10 @@ def _astext(self: Any, show_meta_data: bool = True, annotate: Any = None) -> str
     return self.script(show_meta=show_meta_data)
 
 
+def _concrete_shape(self: Any) -> tuple[int, ...]:
+    return tuple(int(size) for size in self.shape)
+
+
 def _renamed(name: str, today: str) -> Override:
     return Override(name, lambda stock: property(operator.attrgetter(today)))
 
@@ -138,6 +142,7 @@ RELAY_ERA = (
     Override("tvm.runtime.Tensor.asnumpy", lambda stock: tvm.runtime.Tensor.numpy),
     Override("tvm.IRModule.astext", lambda stock: _astext),
     Override("tvm.relax.Function.type_params", lambda stock: ()),
+    Override("tvm.relax.TensorType.concrete_shape", lambda stock: property(_concrete_shape)),
     _renamed("tvm.relax.Function.ret_type", "ret_ty"),
     _renamed("tvm.ir.Var.name_hint", "name"),
     _renamed("tvm.ir.Var.type_annotation", "ty"),

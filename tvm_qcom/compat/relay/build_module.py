@@ -12,6 +12,7 @@ from tvm_qcom.compat import executable, host, targets
 from tvm_qcom.compat.graph_executor import GraphModule
 from tvm_qcom.compat.launcher import Session
 from tvm_qcom.compat.modules import uncovered
+from tvm_qcom.compat.relay.backend import Executor
 from tvm_qcom.compat.relay.expr import Expr, free_vars, to_numpy
 from tvm_qcom.compat.virtual_machine import Machine
 from tvm_qcom.errors import InputError
@@ -62,6 +63,8 @@ def build(
     mod_name: str = "default",
 ) -> GraphExecutorFactoryModule:
     """Build for Hexagon, Adreno or any target of stock TVM. ``params`` become constants."""
+    if isinstance(executor, Mapping) and not isinstance(executor, Executor):
+        params, mod_name = executor, runtime or mod_name  # Their positions in TVM 0.8.
     mod = ir_mod if isinstance(ir_mod, tvm.IRModule) else tvm.IRModule.from_expr(ir_mod)
     target = tvm.target.Target.current() if target is None else target
     if target is None:

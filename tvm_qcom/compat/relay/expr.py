@@ -33,6 +33,8 @@ class TensorType:
 
     def __init__(self, shape: Sequence[int], dtype: str = "float32") -> None:
         self.shape = self.concrete_shape = tuple(int(size) for size in shape)
+        if min(self.shape, default=0) < 0:
+            raise InputError(f"the shape {self.shape} is dynamic. Give every axis its size.")
         self.dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
 
     def __eq__(self, other: object) -> bool:
@@ -98,6 +100,8 @@ class Expr:
     __sub__, __rsub__ = _operator(relax.op.subtract), _operator(relax.op.subtract, swap=True)
     __mul__, __rmul__ = _operator(relax.op.multiply), _operator(relax.op.multiply, swap=True)
     __truediv__, __rtruediv__ = _operator(relax.op.divide), _operator(relax.op.divide, swap=True)
+    __lt__, __le__ = _operator(relax.op.less), _operator(relax.op.less_equal)
+    __gt__, __ge__ = _operator(relax.op.greater), _operator(relax.op.greater_equal)
 
 
 class Var(Expr):
