@@ -39,7 +39,7 @@ Costs = dict[Task, dict[str, float | None]]
 def exhaust(model: Path, target: str, log: Log, workloads: list[str]) -> Costs:
     """The costs of the given tasks' candidates."""
     program = compiler.schedule(compiler.load(model), targets.resolve(target), "fp32")
-    rig = Rig(lambda: tvm_qcom.connect(target, "emulator"), 600, "fp32")
+    rig = Rig(program.target.backend, lambda: tvm_qcom.connect(target, "emulator"), 600, "fp32")
     job = Job(program, [rig], log, seed=0)
     job.tasks = [task for task in job.tasks if task.workload in workloads]
     for task in job.tasks:

@@ -12,6 +12,7 @@ from tests import sanitizers
 from tests.runtime import plans
 from tvm_qcom import InputError
 from tvm_qcom.artifact.hexagon import Arg
+from tvm_qcom.runtime.session import explained
 
 WEIGHTS, X = plans.random_rows(6), plans.random_rows(6, seed=1)
 
@@ -66,11 +67,11 @@ def test_the_entry_takes_device_tensors(dsp, module):
     module["entry"](x, y)
     module(y, x)
     np.testing.assert_array_equal(x.numpy(), 4 * X + 3 * WEIGHTS)
-    with pytest.raises(InputError, match="takes 2 tensors"), dsp.explained():
+    with pytest.raises(InputError, match="takes 2 tensors"), explained(dsp):
         module["entry"](x)
-    with pytest.raises(InputError, match="'x' must be a whole tensor on Hex"), dsp.explained():
+    with pytest.raises(InputError, match="'x' must be a whole tensor on Hex"), explained(dsp):
         module["entry"](tvm.runtime.tensor(X, dsp.cpu(0)), y)
-    with pytest.raises(InputError, match=r"pass remote\.hexagon\(0\)"), dsp.explained():
+    with pytest.raises(InputError, match=r"pass remote\.hexagon\(0\)"), explained(dsp):
         module["default"](dsp.cpu(0))
 
 

@@ -12,6 +12,7 @@ from tvm_qcom import Error, InputError, targets
 from tvm_qcom.artifact import Port
 from tvm_qcom.artifact.hexagon import Arg
 from tvm_qcom.runtime.network import Network
+from tvm_qcom.runtime.session import explained
 
 WEIGHTS, X = plans.random_rows(10), plans.random_rows(10, seed=1)
 
@@ -162,11 +163,11 @@ def test_wrong_inputs(dsp):
     for bad, found in [(X[:5], r"int32 of shape \(5, 32\)"), (X.astype("float32"), "float32")]:
         with pytest.raises(InputError, match=wanted + found):
             network.run(bad)
-        with pytest.raises(InputError, match=wanted + found), dsp.explained():
+        with pytest.raises(InputError, match=wanted + found), explained(dsp):
             network.module["set_input"]("x", tvm.runtime.tensor(bad, dsp.hexagon(0)))
     with pytest.raises(InputError, match=r"takes 1 inputs \('x'\), not 2"):
         network.run(X, X)
-    with pytest.raises(InputError, match="no input 'z'; it has 'x'"), dsp.explained():
+    with pytest.raises(InputError, match="no input 'z'; it has 'x'"), explained(dsp):
         network.module["get_input"]("z")
     np.testing.assert_array_equal(network.run(np.asfortranarray(X))[0], 2 * X + WEIGHTS)
 

@@ -21,6 +21,7 @@ from tvm_qcom.artifact import adreno
 from tvm_qcom.runtime import native
 from tvm_qcom.runtime.network import Network
 from tvm_qcom.runtime.precompile import precompile
+from tvm_qcom.runtime.session import explained
 
 
 @pytest.fixture(scope="module")
@@ -209,7 +210,7 @@ def call_stock(func, data, shape, folder, **shim):
             remote.load_module("stock.so"),
             tvm.runtime.empty(shape, device=remote.cl(0)),
         )
-        with remote.explained():
+        with explained(remote):
             module["main"](tvm.runtime.tensor(data, remote.cl(0)), result)
         return result.numpy()
 

@@ -135,6 +135,12 @@ def test_bad_requests(target, device, message):
         tvm_qcom.connect(target, device)
 
 
+@pytest.mark.parametrize("seconds", [0, -1, float("inf"), float("nan")])
+def test_a_time_out_that_makes_no_sense(seconds):
+    with pytest.raises(InputError, match="seconds above 0"):
+        tvm_qcom.connect(timeout=seconds)
+
+
 def test_a_missing_emulator(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("TVM_QCOM_QEMU", raising=False)

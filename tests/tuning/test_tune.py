@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ import tvm_qcom
 from tests import dsp
 from tests.int8_graphs import one_op, tensor
 from tests.support import model_path, need_program
-from tvm_qcom import Error, targets, workloads
+from tvm_qcom import Error, InputError, targets, workloads
 from tvm_qcom.logs.log import Log
 from tvm_qcom.runtime import emulator
 from tvm_qcom.runtime.session import Session
@@ -181,13 +182,13 @@ class HeatingRig(measure.Rig):
 
     def __init__(self, scripts):
         info = {"device": "phone", "emulated": False, "version": 73, "hvx_units": 4}
-        remote = type("Remote", (), {"info": info, "target": targets.resolve("hexagon")})
-        super().__init__(remote, 10, "fp32")
+        super().__init__("hexagon", lambda: SimpleNamespace(info=info), 10, "fp32")
         self.scripts, self.slowness = scripts, 1
 
     def _run(self, built, inputs):
         script = self.scripts[built.first_step]
-        return [np.zeros(1)], (script.pop(0) if len(script) > 1 else script[0]) * self.slowness, 0
+        cost = script.pop(0) if len(script) > 1 else script[0]
+        return measure.Measured([np.zeros(1)], cost * self.slowness, 0)
 
 
 def test_on_hardware_drift_is_scaled_out_and_a_lucky_run_does_not_win():
@@ -200,3 +201,19 @@ def test_on_hardware_drift_is_scaled_out_and_a_lucky_run_does_not_win():
     rig.slowness = 2
     with pytest.warns(UserWarning, match="drifts"):
         assert rig.trial(default, better, bars) == ("ok", 90, True, "")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "agrees"),
+    [("uint8", 200, True), ("bool", 1, False), ("int64", 1 << 60, False)],
+)
+def test_only_a_gpus_8_bit_values_may_be_one_step_off(dtype, value, agrees):
+    info = {"device": "Adreno", "emulated": False, "driver": ""}
+    rig = measure.Rig("adreno", lambda: SimpleNamespace(info=info), 10, "fp32")
+    assert rig._agrees(np.array([value - 1], dtype), np.array([value], dtype)) == agrees
+
+
+@pytest.mark.parametrize("limit", [{"trials": -1}, {"seconds": 0}, {"timeout": float("nan")}])
+def test_limits_that_make_no_sense(limit):
+    with pytest.raises(InputError, match="more than zero"):
+        tvm_qcom.tune(ADD, **limit)

@@ -19,11 +19,16 @@ from tvm_qcom.targets import Target
 def identify(backend: str, info: Mapping[str, Any]) -> Device:
     """The device that a session describes."""
     if backend == "adreno":
-        names = {"chip": info["device"], "driver": info["driver"]}
-        return Device(backend="adreno", emulated=info["emulated"], **names)
-    chip = "" if info["emulated"] else info.get("chip") or ""
-    dsp = {"architecture": info["version"], "hvx_units": info["hvx_units"]}
-    return Device(backend="hexagon", emulated=info["emulated"], chip=chip, **dsp)
+        return Device(
+            backend="adreno", emulated=info["emulated"], chip=info["device"], driver=info["driver"]
+        )
+    return Device(
+        backend="hexagon",
+        emulated=info["emulated"],
+        chip="" if info["emulated"] else info.get("chip", ""),
+        architecture=info["version"],
+        hvx_units=info["hvx_units"],
+    )
 
 
 def stored() -> dict[os.PathLike[str], Device]:
@@ -49,14 +54,6 @@ def _fits(device: Device, target: Target) -> bool:
     return device.hvx_units == target.hvx_units or not (target.chip or device.emulated)
 
 
-def _device_at(uri: str, target: Target) -> Device:
-    remote = session.already_open(target.backend, uri)  # A server takes one client at a time.
-    if remote and (uri != "emulator" or remote.target == target):
-        return identify(target.backend, remote.info)
-    with session.connect(target, uri) as remote:
-        return identify(target.backend, remote.info)
-
-
 def find(
     target: Target, device: str | None, path: str | os.PathLike[str] | None
 ) -> tuple[Log | None, list[str]]:
@@ -72,7 +69,7 @@ def find(
     if not known:
         return None, []
     if uri := device or os.environ.get("TVM_QCOM_DEVICE"):
-        wanted = _device_at(uri, target)
+        wanted = identify(target.backend, session.device_info(target, uri))
         fitting = [file for file, of in known.items() if of == wanted]
         fitting = [wanted.path] if wanted.path in fitting else fitting
     else:

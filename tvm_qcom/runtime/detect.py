@@ -46,11 +46,7 @@ def _identify(backend: str, uri: str) -> Target | None:
 def _ask(target: Target, uri: str) -> Target:
     if (uri == "local" or agent.has_shell(uri)) and (found := _identify(target.backend, uri)):
         return found
-    # A server takes one client at a time, so a second session would wait for the first.
-    if remote := session.already_open(target.backend, uri):
-        return from_description(target.backend, remote.info)
-    with session.connect(target, uri) as remote:
-        return from_description(target.backend, remote.info)
+    return from_description(target.backend, session.device_info(target, uri))
 
 
 def target_of(target: Any, device: str | None) -> Target:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_qcom.artifact import Artifact, Port
 from tvm_qcom.errors import InputError
-from tvm_qcom.runtime.session import Session
+from tvm_qcom.runtime.session import Session, explained
 
 
 def _checked(port: Port, given: Any) -> np.ndarray:
@@ -30,7 +30,7 @@ class Network:
         self._remote = remote
         name = f"{uuid.uuid4().hex}.so"
         remote.upload(self.artifact.to_bytes(), name)
-        with remote.explained():
+        with explained(remote):
             try:
                 self.module: Any = remote.load_module(name)["default"](remote.accelerator())
             finally:
@@ -51,14 +51,14 @@ class Network:
             names = ", ".join(repr(port.name) for port in ports)
             raise InputError(f"the model takes {len(ports)} inputs ({names}), not {len(arrays)}")
         checked = [_checked(port, array) for port, array in zip(ports, arrays, strict=True)]
-        with self._remote.explained():
+        with explained(self._remote):
             for index, array in enumerate(checked):
                 if array.size:
                     self.module["get_input"](index).copyfrom(array)
 
     def outputs(self) -> list[np.ndarray]:
         """Those of the last run."""
-        with self._remote.explained():
+        with explained(self._remote):
             return [
                 self.module["get_output"](index).numpy()
                 if port.nbytes
@@ -68,22 +68,22 @@ class Network:
 
     def run(self, *arrays: Any) -> list[np.ndarray]:
         self.set_inputs(*arrays)
-        with self._remote.explained():
+        with explained(self._remote):
             self.module["run"]()
         return self.outputs()
 
     def profile(self, *arrays: Any) -> list[dict[str, Any]]:
         """Run, and return the figures of each step."""
         self.set_inputs(*arrays)
-        with self._remote.explained():
+        with explained(self._remote):
             return list(json.loads(self.module["profile"]()))
 
     def repeat(self, count: int) -> dict[str, Any]:
         """Run on the last inputs, and return the device's figures of ``run`` and ``transfer``."""
-        with self._remote.explained():
+        with explained(self._remote):
             return dict(json.loads(self.module["repeat"](count)))
 
     def stats(self) -> dict[str, Any]:
         """The device, and the figures of the last run."""
-        with self._remote.explained():
+        with explained(self._remote):
             return dict(json.loads(self.module["stats"]()))

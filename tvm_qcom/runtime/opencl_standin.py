@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from tvm_qcom.targets import Target
-
 _VENDORS = Path("/etc/OpenCL/vendors")
 
 
@@ -25,6 +23,6 @@ def settings() -> dict[str, str]:
     return {name: os.environ.get(name, "0")}
 
 
-def environment(target: Target) -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Variables under which a process opens PoCL, or the driver that the user has named."""
     return {**settings(), "TVM_QCOM_OPENCL_LIB": os.environ.get("TVM_QCOM_OPENCL_LIB") or pocl()}

@@ -2,10 +2,10 @@
 
 from tvm_qcom.artifact import Artifact, adreno
 from tvm_qcom.runtime.network import Network
-from tvm_qcom.runtime.session import Session
+from tvm_qcom.runtime.session import Session, explained
 
 
 def precompile(remote: Session, artifact: Artifact) -> Artifact:
     """An artifact that compiles nothing on this device. On any other it still has its source."""
-    with Network(remote, artifact) as network, remote.explained():
+    with Network(remote, artifact) as network, explained(remote):
         return adreno.with_binaries(artifact, bytes(network.module["binaries"]()))

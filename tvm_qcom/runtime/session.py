@@ -1,6 +1,7 @@
 """Sessions with a device."""
 
 import contextlib
+import math
 import os
 import re
 import weakref
@@ -26,11 +27,11 @@ class Session(rpc.RPCSession):
     """
 
     def __init__(self, request: routes.Request) -> None:
-        self.target, self.uri, self._cleanup = request.target, request.uri, request.cleanup
+        self._target, self.uri, self._cleanup = request.target, request.uri, request.cleanup
         stock, self._server = routes.open_link(request)
         super().__init__(stock._sess)
         self._hang_up = self.get_function("CloseRPCConnection")
-        with self.explained():
+        with explained(self):
             try:
                 self.info = routes.describe(self, request)
             except AttributeError as error:
@@ -38,7 +39,7 @@ class Session(rpc.RPCSession):
                     f"the server of {self.uri} has no tvm_qcom runtime. Install tvm-qcom beside "
                     "its TVM, or start it with `tvm-qcom serve`."
                 ) from error
-        _OPEN[self.target.backend, self.uri] = self
+        _OPEN[self._target.backend, self.uri] = self
 
     def __enter__(self) -> "Session":
         return self
@@ -57,18 +58,6 @@ class Session(rpc.RPCSession):
         self._remote_funcs.clear()
         self._cleanup.close()
 
-    @contextlib.contextmanager
-    def explained(self) -> Iterator[None]:
-        """Turns the failure of a remote call into an ``Error`` that says only what happened."""
-        if not self._hang_up:
-            raise Error(f"the session with {self.uri} is closed. Open another with `connect`.")
-        try:
-            yield
-        except Error:
-            raise
-        except RuntimeError as error:
-            raise self._explain(str(error)) from None
-
     def _explain(self, text: str) -> Error:
         if found := _REMOTE_ERROR.search(text):
             return (InputError if found[1] else Error)(found[2].strip())
@@ -79,16 +68,16 @@ class Session(rpc.RPCSession):
         return Error(f"the connection to {self.uri} was lost: {cause}. Open a new session.")
 
     def upload(self, data: Any, target: str | None = None) -> None:
-        with self.explained():
+        with explained(self):
             super().upload(bytearray(data) if isinstance(data, bytes) else data, target)
 
     def load_module(self, path: str | os.PathLike[str]) -> Any:
         name = os.fspath(path)
         if self._server and name.endswith((".o", ".tar")):
             name = self._server.link(name)
-        with self.explained():
+        with explained(self):
             module = super().load_module(name)
-        hexagon = self.target.backend == "hexagon"
+        hexagon = self._target.backend == "hexagon"
         is_host_code = hexagon and not module.implements_function("profile")
         if is_host_code or not self.info["emulated"]:
             return module
@@ -98,13 +87,33 @@ class Session(rpc.RPCSession):
 
     def accelerator(self) -> tvm.runtime.Device:
         """``hexagon(0)`` or ``cl(0)``, whichever the session's target is."""
-        return self.hexagon(0) if self.target.backend == "hexagon" else self.cl(0)
+        return self.hexagon(0) if self._target.backend == "hexagon" else self.cl(0)
 
 
-def already_open(backend: str, uri: str) -> Session | None:
-    """A session that this process has with the device."""
-    found = _OPEN.get((backend, uri))
-    return found if found and found._hang_up else None
+@contextlib.contextmanager
+def explained(session: Session) -> Iterator[None]:
+    """Turns the failure of a remote call into an ``Error`` that says only what happened."""
+    if not session._hang_up:
+        raise Error(f"the session with {session.uri} is closed. Open another with `connect`.")
+    try:
+        yield
+    except Error:
+        raise
+    except RuntimeError as error:
+        raise session._explain(str(error)) from None
+
+
+def device_info(target: targets.Target, uri: str) -> dict[str, Any]:
+    """The ``info`` of a session with the device.
+
+    A server takes one client at a time, so a session that this process has open must answer. But
+    each emulator is the target that it was started for.
+    """
+    found = _OPEN.get((target.backend, uri.strip()))
+    if found and found._hang_up and (found.uri.lower() != "emulator" or found._target == target):
+        return found.info
+    with connect(target, uri) as remote:
+        return remote.info
 
 
 def connect(
@@ -131,6 +140,8 @@ def connect(
     resolved = targets.resolve(target)
     if power not in (None, *targets.POWER_MODES):
         raise InputError(f"the power mode is {' or '.join(targets.POWER_MODES)}, not {power!r}")
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise InputError(f"the timeout is a number of seconds above 0, or None, not {timeout!r}")
     uri = (device or routes.default_uri(resolved)).strip()
     with contextlib.ExitStack() as on_failure:
         cleanup = on_failure.enter_context(contextlib.ExitStack())

@@ -53,6 +53,7 @@ class Job:
         return Bars(default, winner.cost if winner else default)
 
     def _ratio(self, task: Task) -> float:
+        """The task's best cost so far, over its default's."""
         default, best = self._bars(task)
         return min(best / default, 1) if default and best else 1
 
@@ -66,7 +67,7 @@ class Job:
         tasks = [
             {
                 "workload": task.workload,
-                "schedule": task.key[1],
+                "schedule": task.family,
                 "ops": len(task.ops),
                 "candidates": len(task.candidates),
                 "trials": len(self._records(task)),
@@ -109,6 +110,7 @@ class Job:
 
     @contextlib.contextmanager
     def _pools(self) -> Iterator[tuple[PopenPoolExecutor, ThreadPoolExecutor, int]]:
+        """Processes that build, threads that see trials through, and how many of those."""
         workers = min(os.cpu_count() or 1, 2 * len(self._rigs) + 2)
         width, quiet = max(workers, len(self._rigs)) + 1, subprocess.DEVNULL
         builders = PopenPoolExecutor(workers, BUILD_SECONDS, stdout=quiet, stderr=quiet)
@@ -127,11 +129,11 @@ class Job:
         for task in self.tasks:
             records, busy = self._records(task), [key for of, key in running if of is task]
             self._search.observe(task, {key: record.cost for key, record in records.items()})
-            taken = len({*records, *busy})
+            taken = {*records, *busy}
             # Others wait for the default's cost, and are pointless if it has failed.
-            is_open = not taken or (task.default in records and records[task.default].cost)
-            if (is_open or task.default not in (*records, *busy)) and taken < len(task.candidates):
-                priorities[task] = self._weights[task] * self._ratio(task) / (1 + taken)
+            is_open = task.default not in taken or self._bars(task).default
+            if is_open and len(taken) < len(task.candidates):
+                priorities[task] = self._weights[task] * self._ratio(task) / (1 + len(taken))
         if not priorities:
             return None
         task = max(priorities, key=priorities.__getitem__)

@@ -17,10 +17,13 @@ from tvm_qcom.runtime.network import Network
 from tvm_qcom.runtime.session import Session
 from tvm_qcom.tuning.task import Built
 
+# Where costs are times, each is a median of this many runs.
 _RUNS = 7
+# The default is measured again after this many trials.
 _TRIALS_PER_REFERENCE = 6
-_CONFIRMATIONS = 3
-_MARGIN = 0.98
+# A winner takes under _MARGIN of the default's time, in each of this many more rounds.
+_CONFIRMATIONS, _MARGIN = 3, 0.98
+# A default whose time has changed by this share earns a warning.
 _DRIFT = 0.15
 
 
@@ -38,6 +41,14 @@ class Bars(NamedTuple):
 
     default: float | None = None
     best: float | None = None
+
+
+class Measured(NamedTuple):
+    """``work`` is the packets of all threads on the emulator, and 0 elsewhere."""
+
+    outputs: list[np.ndarray]
+    cost: float
+    work: float
 
 
 class DeviceLost(Error):
@@ -58,12 +69,14 @@ class _Reference:
 class Rig:
     """A device's session, which is opened again when a trial or the device has ended it."""
 
-    def __init__(self, open_session: Callable[[], Session], seconds: float, precision: str) -> None:
+    def __init__(
+        self, backend: str, open_session: Callable[[], Session], seconds: float, precision: str
+    ) -> None:
         self._open, self._seconds = open_session, seconds
         self._tolerance = 2e-2 if precision == "fp16" else 1e-3
         self._remote: Session | None = open_session()
         self.info = self._remote.info
-        self.device = identify(self._remote.target.backend, self.info)
+        self.device = identify(backend, self.info)
         self.is_exact = self.device.unit == "longest_thread_packets"
         self._references: dict[bytes, _Reference] = {}
         self.is_closed = False
@@ -148,41 +161,37 @@ class Rig:
             return Outcome("wrong", error="its output differs from the default schedule's")
         leads = cost < reference.cost and cost * scale < (bars.best or float("inf"))
         if self.is_exact or not leads:
-            return Outcome("ok", cost * scale, leads and work <= reference.work)
+            return Outcome("ok", cost * scale, confirmed=leads and work <= reference.work)
         ratios = [
-            self._run(candidate, reference.inputs)[1]
-            / self._run(reference.built, reference.inputs)[1]
+            self._run(candidate, reference.inputs).cost
+            / self._run(reference.built, reference.inputs).cost
             for _ in range(_CONFIRMATIONS)
         ]
-        return Outcome(
-            "ok", statistics.median(ratios) * reference.cost * scale, max(ratios) < _MARGIN
-        )
+        cost = statistics.median(ratios) * reference.cost
+        return Outcome("ok", cost * scale, confirmed=max(ratios) < _MARGIN)
 
     def _agrees(self, got: np.ndarray, wanted: np.ndarray) -> bool:
-        if wanted.dtype.kind != "f":  # A GPU computes quantized values in floats.
-            steps = self.device.backend == "adreno" and wanted.itemsize == 1
-            return bool(np.allclose(got, wanted, rtol=0, atol=steps))
+        if self.device.backend == "adreno" and wanted.dtype.name in ("int8", "uint8"):
+            return bool(np.allclose(got, wanted, rtol=0, atol=1))  # It computes them in floats.
+        if wanted.dtype.kind != "f":
+            return np.array_equal(got, wanted)
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         return bool(
             np.allclose(got, wanted, rtol=0, atol=self._tolerance * largest, equal_nan=True)
         )
 
-    def _run(
-        self, built: Built, inputs: Sequence[np.ndarray]
-    ) -> tuple[list[np.ndarray], float, float]:
-        """The outputs, the cost, and on the emulator the packets of all threads."""
+    def _run(self, built: Built, inputs: Sequence[np.ndarray]) -> Measured:
         with Network(self._session(), Artifact.from_bytes(built.artifact)) as network:
-            # On hardware the first run warms up. Counted packets need neither that nor a median.
-            runs = [network.profile(*inputs) for _ in range(1 if self.is_exact else 1 + _RUNS)]
-            totals = [
-                [
-                    sum(step.get(key, 0) for step in steps[built.first_step :])
-                    for steps in runs[-_RUNS:]
-                ]
-                for key in (self.device.unit, "packets")
-            ]
-            cost, work = map(statistics.median, totals)
-            return network.outputs(), max(cost, 1), work
+            if not self.is_exact:  # Counted packets need neither a warm-up nor a median.
+                network.profile(*inputs)
+            runs = [network.profile(*inputs) for _ in range(1 if self.is_exact else _RUNS)]
+            outputs = network.outputs()
+
+        def median(key: str) -> float:
+            totals = (sum(step.get(key, 0) for step in run[built.first_step :]) for run in runs)
+            return float(statistics.median(totals))
+
+        return Measured(outputs, max(median(self.device.unit), 1), median("packets"))
 
     def _in_time(self, work: Callable[[], Any]) -> Any:
         """An RPC call cannot be interrupted, so it waits in a thread that can be left behind."""

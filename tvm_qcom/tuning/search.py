@@ -18,8 +18,11 @@ from tvm.s_tir.meta_schedule.cost_model.xgb_model import XGBConfig, XGBModel
 
 from tvm_qcom.tuning.task import Task
 
+# The results that a family needs before its model is asked.
 _WARM_UP = 6
+# The share of trials that are drawn at random.
 _EXPLORED = 0.1
+# The model is made for costs that differ by factors. Ours differ by percents, so they get a power.
 _CONTRAST = 6
 
 
@@ -55,7 +58,6 @@ class _Lookup(ms.feature_extractor.PyFeatureExtractor):
 
 
 def _result(cost: float | None, scale: float) -> Any:
-    """The model is made to tell apart costs that differ by factors, and ours differ by percents."""
     return ms.runner.RunnerResult(cost and [(cost / scale) ** _CONTRAST], None)
 
 
@@ -67,7 +69,7 @@ class Search:
         extractor = _Lookup([features(task) for task in tasks])
         config = XGBConfig(max_depth=4, eta=0.3, seed=seed, nthread=1)
         self._models = {
-            task.key[1]: XGBModel(
+            task.family: XGBModel(
                 extractor=extractor, config=config, num_warmup_samples=0, early_stopping_rounds=5
             )
             for task in tasks
@@ -85,12 +87,12 @@ class Search:
         left = [
             key for key in task.candidates if key not in self._known[task] and key not in excluded
         ]
-        kin = [other for other in self._tasks if other.key[1] == task.key[1] and self._known[other]]
+        kin = [other for other in self._tasks if other.family == task.family and self._known[other]]
         if left[0] == task.default or sum(len(self._known[other]) for other in kin) < _WARM_UP:
             return left[0]
         if self._rng.random() < _EXPLORED:
             return left[self._rng.integers(len(left))]
-        model = self._models[task.key[1]]
+        model = self._models[task.family]
         for other in kin:
             if new := list(self._known[other].items())[self._taught[other] :]:
                 results = [
@@ -103,14 +105,11 @@ class Search:
     def _traced(self, task: Task, keys: Sequence[str]) -> tuple[Any, list[Any]]:
         """The task and some of its candidates in MetaSchedule's terms."""
         func = tirx.PrimFunc([], tirx.Evaluate(0)).with_attr("task", self._tasks.index(task))
-        module, numbers = (
-            tvm.IRModule({"main": func}),
-            {k: i for i, k in enumerate(task.candidates)},
-        )
-        candidates = []
+        module = tvm.IRModule({"main": func})
+        numbers = {key: number for number, key in enumerate(task.candidates)}
+        odds, candidates = [1 / len(numbers)] * len(numbers), []
         for key in keys:
             schedule = s_tir.Schedule(module)
-            odds = [1 / len(numbers)] * len(numbers)
             schedule.sample_categorical(list(numbers.values()), odds, decision=numbers[key])
             candidates.append(ms.MeasureCandidate(schedule, []))
         # The Python constructor would spend a minute on importing every backend's intrinsics.

@@ -50,8 +50,12 @@ class Task:
     ops: list[int] = field(default_factory=list)
 
     @property
+    def family(self) -> str:
+        return self.recipe.family.name
+
+    @property
     def key(self) -> tuple[str, str, int]:
-        return self.workload, self.recipe.family.name, self.recipe.family.version
+        return self.workload, self.family, self.recipe.family.version
 
     @property
     def default(self) -> str:

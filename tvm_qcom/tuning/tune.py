@@ -12,7 +12,7 @@ from typing import Any
 from tvm_qcom import compiler
 from tvm_qcom.errors import InputError
 from tvm_qcom.logs.log import Log
-from tvm_qcom.runtime import routes
+from tvm_qcom.runtime import listeners, routes
 from tvm_qcom.runtime.session import connect
 from tvm_qcom.targets import Target
 from tvm_qcom.tuning.job import Job
@@ -47,7 +47,7 @@ def tune(
     >>> tune("mobilenet.tflite", "hexagon", trials=100)["trials_run"]  # doctest: +SKIP
     100
     """
-    if (trials is not None and trials < 0) or not min(seconds or 1, timeout) > 0:
+    if (trials or 0) < 0 or not timeout > 0 or not (seconds is None or seconds > 0):
         raise InputError("trials cannot be negative, and times must be more than zero")
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
     resolved = compiler.target_of(target, device)
@@ -64,7 +64,9 @@ def tune(
 
 def trial_budget(trials: int | None, seconds: float | None) -> float:
     """How many trials to run at most. A time alone leaves that open."""
-    return trials if trials is not None else DEFAULT_TRIALS if seconds is None else math.inf
+    if trials is not None:
+        return trials
+    return DEFAULT_TRIALS if seconds is None else math.inf
 
 
 def _open_rigs(
@@ -77,8 +79,8 @@ def _open_rigs(
     """One for the device, or one for each like device that a tracker has free."""
     uri = device or routes.default_uri(target)
     rigs: list[Rig] = []
-    for _ in range(routes.free_devices(uri)):
-        rig = Rig(functools.partial(connect, target, uri), timeout, precision)
+    for _ in range(listeners.free_devices(uri)):
+        rig = Rig(target.backend, functools.partial(connect, target, uri), timeout, precision)
         sessions.callback(rig.close)
         if rigs and rig.device != rigs[0].device:
             warnings.warn(
