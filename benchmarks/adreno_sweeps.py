@@ -9,8 +9,6 @@ from pathlib import Path
 
 import adreno_runner as runner
 
-sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
-
 from tests.schedules.adreno import sweeps
 
 _TOLERANCES = {"fp32": 1e-5, "fp16": 2e-2}

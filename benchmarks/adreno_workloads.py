@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
-from numpy.lib.stride_tricks import sliding_window_view
 from tvm import te, topi
 from tvm.s_tir import dlight
 
+from tests import oracle
 from tvm_qcom import targets
 from tvm_qcom.artifact import Artifact, Port
 from tvm_qcom.codegen import opencl
@@ -85,16 +85,11 @@ def gemm(m: int, k: int, n: int) -> Workload:
 
 def conv(layer: Layer) -> Workload:
     side, inputs, outputs, window, stride, _ = layer
-    x, w, pad = (
-        _values(1, side, side, inputs),
-        _values(outputs, window, window, inputs),
-        window // 2,
-    )
-    padded = np.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    patches = sliding_window_view(padded, (window, window), (1, 2))[:, ::stride, ::stride]
-    y = np.einsum("nhwiyx,oyxi->nhwo", patches, w, optimize=True)
+    x, w = _values(1, side, side, inputs), _values(outputs, window, window, inputs)
+    pad = window // 2
     data, bias = Tensor("x", x.shape, "float32"), constant("b", np.zeros(outputs, "float32"))
     attrs = {"strides": (stride,) * 2, "dilation": (1, 1), "padding": (pad,) * 4, "groups": 1}
+    y = oracle.conv2d(x, w, bias.data, **attrs)
     node = Node("conv2d", [data, constant("w", w), bias], [Tensor("y", y.shape, "float32")], attrs)
 
     def stock() -> dict[str, Any]:

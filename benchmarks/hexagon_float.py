@@ -1,17 +1,17 @@
 """Float GEMM and networks on the emulated DSP, beside stock TVM and the machine's limit.
 
-    python -m benchmarks.hexagon_float [--only gemm|networks]
+    python benchmarks/hexagon_float.py [--only gemm|networks]
 
 Prints the tables of docs/float.md. The networks are those in TVM_QCOM_MODELS, and MiniLM.
 """
 
 import argparse
 import itertools
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
+from tables import row, table
 from tvm import te
 
 import tvm_qcom
@@ -47,8 +47,8 @@ def stock(dtype: str, height: int, rows: int, vectors: int, unroll: int) -> Any:
     k = te.reduce_axis((0, K))
     y = te.compute((height, N), lambda i, j: te.sum(x[i, k] * w[k, j], k), "y")
     sch = tvm.s_tir.Schedule(te.create_prim_func([x, w, y]))
-    row, column, depth = sch.get_loops("y")
-    down, steps = sch.split(row, [None, rows]), sch.split(depth, [None, unroll])
+    line, column, depth = sch.get_loops("y")
+    down, steps = sch.split(line, [None, rows]), sch.split(depth, [None, unroll])
     across = sch.split(column, [None, vectors, 128 // np.dtype(dtype).itemsize])
     sch.reorder(down[0], across[0], steps[0], steps[1], down[1], *across[1:])
     for loop in (steps[1], down[1], across[1]):
@@ -76,14 +76,10 @@ def gemm_row(remote: Any, precision: str) -> list[Any]:
     return [precision, 128 // np.dtype(dtype).itemsize, *rates, "{}x{}, unrolled {}".format(*best)]
 
 
-def table(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    for cells in itertools.chain([titles, ["---"] * len(titles)], rows):
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def gemm(remote: Any) -> None:
-    titles = f"GEMM {M}x{N}x{K}", "Limit", "MAC/packet", "Stock TVM", "Its best tile"
-    table(titles, (gemm_row(remote, precision) for precision in PRECISIONS))
+    table(f"GEMM {M}x{N}x{K}", "Limit", "MAC/packet", "Stock TVM", "Its best tile")
+    for precision in PRECISIONS:
+        row(*map(str, gemm_row(remote, precision)))
 
 
 def network_row(remote: Any, name: str, precision: str) -> list[Any]:
@@ -102,8 +98,9 @@ def network_row(remote: Any, name: str, precision: str) -> list[Any]:
 
 def networks(remote: Any) -> None:
     cases = [*itertools.product([*NETWORKS, minilm.FLOAT], PRECISIONS), (minilm.QUANTIZED, "fp32")]
-    titles = "Model", "Precision", "Packets", "MAC/packet", "Scalar ops", "Cosine"
-    table(titles, (network_row(remote, *case) for case in cases))
+    table("Model", "Precision", "Packets", "MAC/packet", "Scalar ops", "Cosine")
+    for name, precision in cases:
+        row(*map(str, network_row(remote, name, precision)))
 
 
 def main() -> None:

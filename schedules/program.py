@@ -44,6 +44,7 @@ class Program(abc.ABC, Generic[Layout]):
 
     def __init__(self, graph: Graph, target: Target, precision: str) -> None:
         self.graph, self.target, self.precision = graph, target, precision
+        self.readers = graph.consumers()
         self.launches: list[Launch] = []
         self.choices: list[Choice] = []
         self._copies: dict[Tensor, dict[Layout, Buffer]] = {}

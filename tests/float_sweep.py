@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tests import dsp
 from tests.sweep import Sweep
@@ -54,12 +53,3 @@ def assert_right_on_devices(assembly):
     assert not re.findall(r"\.[sh]f \+?= v(?!max|min)[a-z]+\(.*", assembly)
     assert not re.findall(r"= vmpy\(.*qf.*", assembly)
     assert not moved_qfloats(assembly)
-
-
-def windows(x, window, strides, padding, dilation=(1, 1), fill=0.0):
-    """[image, row, column, channel, tap's row, tap's column]"""
-    top, left, bottom, right = padding
-    x = np.pad(x, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill)
-    reach = [(size - 1) * step + 1 for size, step in zip(window, dilation, strict=True)]
-    slid = sliding_window_view(x, reach, (1, 2))
-    return slid[:, :: strides[0], :: strides[1], :, :: dilation[0], :: dilation[1]]

@@ -30,10 +30,9 @@ from tvm_qcom.schedules.adreno.product import (
 from tvm_qcom.schedules.adreno.program import AdrenoProgram, TensorKernel
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.view import View
-from tvm_qcom.schedules.adreno.weights import reorder
+from tvm_qcom.schedules.adreno.weights import TAPS_FIRST, reorder
 from tvm_qcom.targets import Target
 
-TAPS_FIRST = (1, 2, 3, 0)
 _BLOCK = 2 * LANES
 
 

@@ -15,7 +15,7 @@ from tvm_qcom.schedules.adreno.layout import Extent, ceil_div
 from tvm_qcom.schedules.adreno.program import GROUPS, AdrenoProgram, TensorKernel
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.view import View
-from tvm_qcom.schedules.adreno.weights import reorder
+from tvm_qcom.schedules.adreno.weights import TAPS_FIRST, reorder
 from tvm_qcom.targets import Target
 
 _WIDEST = 15
@@ -65,7 +65,7 @@ class Depthwise(FloatFamily):
         return [DepthwiseKnobs(pixels, group) for pixels in choices for group in GROUPS]
 
     def lower(self, node: Node, knobs: DepthwiseKnobs, program: AdrenoProgram) -> None:
-        weights = reorder(program, node.inputs[1], (1, 2, 3, 0), multiple=1)
+        weights = reorder(program, node.inputs[1], TAPS_FIRST, multiple=1)
         out = Extent.of(node.output.shape)
         with program.kernel(self.name, knobs.group) as k:
             result = Result(k, node)

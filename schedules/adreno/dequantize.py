@@ -4,7 +4,8 @@ Before:  b:int8 = conv2d(a:int8, w:int8, bias:int32);  c:int8 = max_pool2d(b)
 After:   b = quantize(conv2d(dequantize(a), w', bias'));  c = quantize(max_pool2d(dequantize(b)))
 
 Inputs and outputs keep their types. Each computed value is still rounded to its scale, which keeps
-the result close to the integer model's, and costs little once it is fused into a tail.
+the result close to the integer model's, and costs little once it is fused into a tail. Only
+kernels that load and store halves meet float16, since a driver need not compute in them.
 """
 
 import dataclasses
@@ -12,7 +13,7 @@ import dataclasses
 import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor, constant, fixed_point
-from tvm_qcom.schedules.adreno.tail import is_quantized
+from tvm_qcom.schedules.adreno.tail import BIASED, elementwise_step, is_quantized
 
 NOTE = (
     "The quantized ops run dequantized, in floating point, with each result rounded to its scale. "
@@ -28,28 +29,38 @@ def _is_real(tensor: Tensor) -> bool:
 
 
 def _has_integer_bias(node: Node) -> bool:
-    biased = node.op in ("conv2d", "conv2d_transpose", "dense")
-    return biased and node.inputs[2].data is not None and node.inputs[2].dtype.startswith("int")
+    if node.op not in BIASED:
+        return False
+    return node.inputs[2].data is not None and node.inputs[2].dtype.startswith("int")
 
 
 def _data(node: Node) -> list[Tensor]:
     """The inputs that stand for real numbers by themselves."""
-    return node.inputs[: 1 if node.op == "gather" else 2 if _has_integer_bias(node) else None]
+    if node.op == "gather":
+        return node.inputs[:1]
+    return node.inputs[:2] if _has_integer_bias(node) else node.inputs
 
 
 def _converts(node: Node) -> bool:
+    """Whether the node works on real numbers, some of which are not float32."""
     if node.op in _KEPT or "tail" in node.attrs:
         return False
     discrete = node.op == "arg_reduce" or node.output.dtype == "bool"
-    reals = _data(node) + [node.output] * (not discrete)
+    reals = _data(node) if discrete else [*_data(node), node.output]
     return all(map(_is_real, reals)) and any(tensor.dtype != "float32" for tensor in reals)
 
 
+def _computes_in_halves(node: Node) -> bool:
+    """Whether the node mixes float16 with other types, as a cast to an integer does."""
+    if node.op == "tir" or "tail" in node.attrs or elementwise_step(node):
+        return False
+    return any(tensor.dtype == "float16" for tensor in (*node.inputs, node.output))
+
+
 def _real_constant(tensor: Tensor) -> Tensor:
-    assert tensor.data is not None
-    scales, zero_points = fixed_point.channel_parameters(tensor)
-    values = (tensor.data.astype(np.float32) - np.float32(zero_points)) * np.float32(scales)
-    return constant(tensor.name, np.asarray(values).reshape(tensor.shape))
+    data = np.asarray(tensor.data)
+    values = fixed_point.dequantize(data, tensor) if tensor.quant else data.astype(np.float32)
+    return constant(tensor.name, values.reshape(tensor.shape))
 
 
 def _real_bias(node: Node) -> Tensor:
@@ -96,18 +107,27 @@ class _Rewriter:
     def convert(self, node: Node) -> None:
         data, out = _data(node), node.output
         rest = [_real_bias(node)] if _has_integer_bias(node) else node.inputs[len(data) :]
-        inputs = [*map(self.real, data), *rest]
-        result = Tensor(out.name, out.shape, "float32") if _is_real(out) else out
+        inputs = [*map(self.real, data), *map(self.stored, rest)]
         op = "clip" if node.op == "requantize" else node.op
-        if out.dtype == "float32":
-            result = out
+        result = self._real_result(out) if _is_real(out) else out
         self.nodes.append(Node(op, inputs, [result], _real_attrs(node), node.name, node.fused))
-        if result is not out:
-            self._reals[out] = result
-            self._only_real.add(out)
-            if out.quant and not (node.op in _MOVES and all(t.quant == out.quant for t in data)):
-                self.stored(out)
-                del self._reals[out]
+        is_on_its_steps = node.op in _MOVES and all(t.quant == out.quant for t in data)
+        if result is not out and out.quant and not is_on_its_steps:
+            self.stored(out)
+            del self._reals[out]  # Readers dequantize the rounded values.
+
+    def widen_halves(self, node: Node) -> None:
+        inputs = [self.real(t) if t.dtype == "float16" else self.stored(t) for t in node.inputs]
+        out = self._real_result(node.output) if node.output.dtype == "float16" else node.output
+        self.nodes.append(dataclasses.replace(node, inputs=inputs, outputs=[out]))
+
+    def _real_result(self, tensor: Tensor) -> Tensor:
+        """The float32 tensor that a node writes in its place."""
+        if tensor.dtype == "float32":
+            return tensor
+        self._reals[tensor] = Tensor(tensor.name, tensor.shape, "float32")
+        self._only_real.add(tensor)
+        return self._reals[tensor]
 
 
 def dequantize(graph: Graph) -> Graph:
@@ -115,7 +135,10 @@ def dequantize(graph: Graph) -> Graph:
     for node in graph.nodes:
         if _converts(node):
             rewriter.convert(node)
-            notes += [NOTE] * (NOTE not in notes and any(t.quant for t in node.inputs))
+            if NOTE not in notes and any(tensor.quant for tensor in node.inputs):
+                notes.append(NOTE)
+        elif _computes_in_halves(node):
+            rewriter.widen_halves(node)
         else:
             inputs = [rewriter.stored(tensor) for tensor in node.inputs]
             rewriter.nodes.append(dataclasses.replace(node, inputs=inputs))

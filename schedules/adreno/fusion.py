@@ -8,10 +8,9 @@ import dataclasses
 from collections.abc import Callable
 
 from tvm_qcom.graph import Graph, Node, Tensor
-from tvm_qcom.schedules.adreno.tail import LATEST, Step, elementwise_step
+from tvm_qcom.schedules.adreno.tail import BIASED, LATEST, Step, elementwise_step
 
 _MOST_NODES = 12
-_BIASED = ("conv2d", "conv2d_transpose", "dense")
 _WITHOUT_TAIL = ("reshape", "arg_reduce")
 
 
@@ -22,7 +21,8 @@ def _clamp(node: Node) -> list[Step]:
 def _own_steps(head: Node) -> list[Step]:
     if step := elementwise_step(head):
         return [step, *_clamp(head)]
-    return [Step("add", (LATEST, 2))] * (head.op in _BIASED) + _clamp(head)
+    bias = [Step("add", (LATEST, 2))] if head.op in BIASED else []
+    return bias + _clamp(head)
 
 
 def _merge(group: list[Node]) -> Node:

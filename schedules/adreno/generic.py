@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 
 from tvm_qcom.errors import InputError
@@ -18,27 +17,12 @@ from tvm_qcom.schedules.adreno.family import GroupKnobs
 from tvm_qcom.schedules.adreno.host import dispatches
 from tvm_qcom.schedules.adreno.program import AdrenoProgram
 from tvm_qcom.schedules.family import Family
+from tvm_qcom.schedules.prim_funcs import has_blocks, is_bound, top_blocks
 from tvm_qcom.targets import Target
 
 
-def _is_bound(statement: Any) -> bool:
-    found = []
-    tvm_ffi.structural_walk(
-        statement,
-        [
-            (tirx.For, lambda loop: found.append(loop.kind == tirx.ForKind.THREAD_BINDING)),
-            (tirx.AttrStmt, lambda attr: found.append(attr.attr_key == "thread_extent")),
-        ],
-    )
-    return any(found)
-
-
-def _blocks(schedule: Any) -> list[Any]:
-    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
-
-
 def _inline_chains(schedule: Any) -> None:
-    for block in _blocks(schedule):
+    for block in top_blocks(schedule):
         if len(schedule.get_consumers(block)) == 1:
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(block)
@@ -46,10 +30,12 @@ def _inline_chains(schedule: Any) -> None:
 
 def _bind_outer_loops(schedule: Any, index: int) -> Any:
     """The schedule with as many outer loops of a block as are independent bound to work-items."""
-    loops = [schedule.get(loop) for loop in schedule.get_loops(_blocks(schedule)[index])]
-    for count in range(0 if not loops or _is_bound(loops[0]) else len(loops), 0, -1):
+    loops = [schedule.get(loop) for loop in schedule.get_loops(top_blocks(schedule)[index])]
+    if not loops or is_bound(loops[0]):
+        return schedule
+    for count in range(len(loops), 0, -1):
         trial = schedule.copy()
-        outer = trial.get_loops(_blocks(trial)[index])[:count]
+        outer = trial.get_loops(top_blocks(trial)[index])[:count]
         with contextlib.suppress(s_tir.ScheduleError):
             trial.bind(trial.fuse(*outer) if count > 1 else outer[0], "blockIdx.x")
             return trial
@@ -65,11 +51,19 @@ def _move_to_device(statement: Any) -> Any:
     """Put whatever is not bound to threads on one work-item."""
     if isinstance(statement, s_tir.SBlockRealize) and not statement.block.iter_vars:
         old = statement.block
-        body = _move_to_device(old.body)
-        parts = (old.reads, old.writes, old.name_hint, body, old.init, old.alloc_buffers)
-        block = s_tir.SBlock([], *parts, old.match_buffers, old.annotations)
+        block = s_tir.SBlock(
+            iter_vars=[],
+            reads=old.reads,
+            writes=old.writes,
+            name_hint=old.name_hint,
+            body=_move_to_device(old.body),
+            init=old.init,
+            alloc_buffers=old.alloc_buffers,
+            match_buffers=old.match_buffers,
+            annotations=old.annotations,
+        )
         return s_tir.SBlockRealize([], statement.predicate, block)
-    if not _is_bound(statement):
+    if not is_bound(statement):
         return _on_one_item(statement)
     if not isinstance(statement, tirx.SeqStmt):
         return statement
@@ -80,11 +74,11 @@ def _move_to_device(statement: Any) -> Any:
 
 
 def _scheduled(func: Any) -> Any:
-    if isinstance(func.body, s_tir.SBlockRealize) and func.body.block.name_hint == "root":
+    if has_blocks(func):
         schedule = s_tir.Schedule(func, error_render_level="none")
-        if not _is_bound(func.body):
+        if not is_bound(func.body):
             _inline_chains(schedule)
-        for index in range(len(_blocks(schedule))):
+        for index in range(len(top_blocks(schedule))):
             schedule = _bind_outer_loops(schedule, index)
         func = schedule.mod["main"]
     return func.with_body(_move_to_device(func.body))
@@ -103,7 +97,7 @@ class Generic(Family):
         func = definitions.define(node).with_attr("global_symbol", "main")
         try:
             # Vector loops written for a CPU may be wider than any OpenCL type.
-            found = dispatches(_scheduled(func), reads + writes, knobs.group, _is_bound(func.body))
+            found = dispatches(_scheduled(func), reads + writes, knobs.group, is_bound(func.body))
         except (tvm.error.InternalError, RuntimeError, ValueError) as error:
             name = node.name or node.output.name
             raise InputError(f"{name} cannot be compiled for Adreno: {error}") from error

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 LANES = 4
+TEXEL_BYTES = 4 * LANES
+"""In float32."""
 
 Shape = tuple[int, ...]
 

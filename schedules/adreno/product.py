@@ -22,7 +22,7 @@ from tvm import tirx
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.adreno.builder import Expr, lane, splat
 from tvm_qcom.schedules.adreno.family import BUSY
-from tvm_qcom.schedules.adreno.layout import LANES, Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import LANES, TEXEL_BYTES, Extent, ceil_div
 from tvm_qcom.schedules.adreno.program import GROUPS, AdrenoProgram, TensorKernel, temporary
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.view import View
@@ -41,6 +41,7 @@ _SHAPES = (
     *((4, 2, 1), (3, 2, 2), (2, 2, 2), (2, 2, 1), (8, 1, 1), (4, 1, 1), (1, 2, 1), (1, 1, 1)),
 )
 _LARGE_REGISTER_FILE = 730
+"""The first Adreno that keeps four waves of the widest tiles."""
 _MOST_IDLE = 0.3
 
 
@@ -75,11 +76,11 @@ class Problem(NamedTuple):
 
     def cost(self, tile: Tile) -> float:
         fetches, sums = tile.pixels + LANES * tile.slices, tile.pixels * tile.slices
-        per_slice = 16 * sums + _FETCH_COST * fetches + _LOOP_COST / tile.unroll
+        per_slice = LANES * LANES * sums + _FETCH_COST * fetches + _LOOP_COST / tile.unroll
         per_item = self.taps * self.depth / tile.split * per_slice + _STORE_COST * sums
         x, y, z = self.grid(tile)
-        partial_bytes = 16 * z * self.out.width * self.out.slices
-        second_pass = (LAUNCH_COST + 2 * BYTE_COST * partial_bytes) * (tile.split > 1)
+        partial_bytes = TEXEL_BYTES * z * self.out.width * self.out.slices
+        second_pass = LAUNCH_COST + 2 * BYTE_COST * partial_bytes if tile.split > 1 else 0
         return per_item * max(x * y * z, BUSY) + second_pass
 
     def is_dense(self, tile: Tile, target: Target) -> bool:
@@ -88,7 +89,8 @@ class Problem(NamedTuple):
         Those tiles were found with ``benchmarks/adreno_isa.py``.
         """
         shapes = [(4, 3), (6, 2) if self.inputs >= LANES else (5, 3)]
-        shapes += [(7, 2), (8, 2)] * (target.version >= _LARGE_REGISTER_FILE)
+        if target.version >= _LARGE_REGISTER_FILE:
+            shapes += [(7, 2), (8, 2)]
         x, y, _ = self.grid(tile)
         used = self.out.width * self.out.slices / (x * tile.pixels * y * tile.slices)
         return (tile.pixels, tile.slices) in shapes and used >= 1 - _MOST_IDLE

@@ -4,6 +4,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -28,7 +29,6 @@ class AdrenoProgram(Program[Layout]):
 
     def __init__(self, graph: Graph, target: Target, precision: str) -> None:
         self.real = {"fp32": "float32", "fp16": "float16"}[precision]
-        self._consumers = graph.consumers()
         super().__init__(graph, target, precision)
 
     def plain(self, tensor: Tensor) -> Layout:
@@ -42,7 +42,7 @@ class AdrenoProgram(Program[Layout]):
         extent = Extent.of(tensor.shape)
         flattened = all(
             node.op == "reshape" and Extent.of(node.output.shape) != extent
-            for node in self._consumers.get(tensor, ())
+            for node in self.readers.get(tensor, ())
         )
         return self.plain(tensor) if flattened or tensor.dtype != "float32" else self.texels(tensor)
 
@@ -69,6 +69,11 @@ class AdrenoProgram(Program[Layout]):
     def dispatch(self, dispatch: Dispatch, written: Sequence[Buffer]) -> None:
         reads = [buffer for buffer in dispatch.buffers if buffer not in written]
         self.launch(Kernel(operator.attrgetter("func"), dispatch), reads, written)
+
+    @property
+    def dispatches(self) -> list[Dispatch]:
+        """What each launch calls."""
+        return [cast(Dispatch, launch.kernel.spec) for launch in self.launches]
 
     @contextlib.contextmanager
     def kernel(self, name: str, group: int = GROUPS[0]) -> Iterator["TensorKernel"]:

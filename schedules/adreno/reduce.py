@@ -118,9 +118,8 @@ class ArgReduce(FloatFamily):
             best = k.variable(tirx.const(worst, "float32"), "best")
             index = k.variable(tirx.const(0), "index")
             with k.loop(image.slices) as part:
-                for i, value in enumerate(
-                    lanes(image.masked(part, image.read(row, x, part), worst))
-                ):
+                values = image.masked(part, image.read(row, x, part), worst)
+                for i, value in enumerate(lanes(values)):
                     with k.when(better(value, best)):
                         k.assign(best, value)
                         k.assign(index, part * LANES + i)

@@ -15,6 +15,8 @@ from tvm_qcom.schedules.adreno.program import TensorKernel
 from tvm_qcom.schedules.adreno.view import View, broadcast_row
 
 LATEST = -1
+BIASED = ("conv2d", "conv2d_transpose", "dense")
+"""The ops whose third input is a bias."""
 
 
 class Step(NamedTuple):

@@ -53,11 +53,11 @@ class View:
             self._flat = tirx.decl_buffer((2**31 - 1,), layout.dtype, "plain", layout=None)
             k.emit(tirx.DeclBuffer(self._flat, data=self._pointer))
 
-    def column(self, x: Expr, valid: Expr = True) -> Expr:
-        """``x`` if it is ``valid`` and inside the image, else the column of zeros."""
+    def column(self, x: Expr) -> Expr:
+        """``x`` if it is inside the image, else the column of zeros."""
         zeros = tirx.call_pure_extern("int32", f"{self._pointer.name}_zeros")
         x = self.k.let(x, "x")
-        return self.k.let(tirx.Select(tirx.all(within(x, self.width), valid), x, zeros), "x")
+        return self.k.let(tirx.Select(within(x, self.width), x, zeros), "x")
 
     def fetch(self, x: Expr, y: Expr, dtype: str = "float32") -> Expr:
         """The texel at image coordinates, in the given type."""

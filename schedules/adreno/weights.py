@@ -7,6 +7,9 @@ from tvm_qcom.schedules.adreno.layout import LANES
 from tvm_qcom.schedules.adreno.movement import Piece, assemble, permuted
 from tvm_qcom.schedules.adreno.program import AdrenoProgram, temporary
 
+TAPS_FIRST = (1, 2, 3, 0)
+"""Makes a convolution's weights ``[rows, columns, inputs, outputs]``."""
+
 
 def reorder(
     program: AdrenoProgram, tensor: Tensor, perm: tuple[int, ...], multiple: int = LANES

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tvm_qcom.graph import Node, Tensor, constant
 from tvm_qcom.schedules.adreno.builder import Expr, splat, within
-from tvm_qcom.schedules.adreno.layout import Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import TEXEL_BYTES, Extent, ceil_div
 from tvm_qcom.schedules.adreno.product import (
     BYTE_COST,
     LAUNCH_COST,
@@ -26,7 +26,9 @@ from tvm_qcom.schedules.adreno.weights import reorder
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}
 _MOST_TILES = 8191
+"""With the column of zeros, the widest image that every OpenCL device with images has."""
 _FEWEST_CHANNELS = 16
+_TRANSFORM_COST = 20
 
 
 def _matrices(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -66,7 +68,8 @@ def overhead(node: Node, side: int) -> float:
     batched, n = problem(node, side), side + 2
     texels = batched.out.rows * batched.out.width * (batched.depth + batched.out.slices)
     weight_bytes = node.inputs[1].nbytes * n * n / 9
-    return 2 * LAUNCH_COST + 20 * n * texels + BYTE_COST * (weight_bytes + 2 * 16 * texels)
+    moved_bytes = weight_bytes + 2 * TEXEL_BYTES * texels
+    return 2 * LAUNCH_COST + _TRANSFORM_COST * n * texels + BYTE_COST * moved_bytes
 
 
 def _combine(coefficients: np.ndarray, values: list[Expr]) -> Expr:

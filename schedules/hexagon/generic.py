@@ -6,12 +6,14 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
+from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Node, definitions
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.prim_funcs import has_blocks, is_bound, top_blocks
 from tvm_qcom.schedules.program import Kernel
 
-_WORTH_THREADS = 2048
+_FEWEST_SHARED_TURNS = 2048
 
 
 class Generic(Family):
@@ -19,18 +21,24 @@ class Generic(Family):
     ops = ()
 
     def lower(self, node: Node, knobs: Any, program: HexagonProgram) -> None:
+        func = definitions.define(node)
+        if is_bound(func.body):
+            raise InputError(
+                f"{node.name or node.output.name} binds loops to a GPU's threads, which a DSP does "
+                "not have. Make those loops parallel, or build it for 'adreno'."
+            )
         reads = [program.read(tensor, tensor.shape) for tensor in definitions.operands(node)]
         writes = [program.write(tensor, tensor.shape) for tensor in node.outputs]
-        program.launch(Kernel(generic, tvm.ir.save_json(definitions.define(node))), reads, writes)
+        program.launch(Kernel(generic, tvm.ir.save_json(func)), reads, writes)
 
 
 def generic(definition: str) -> Any:
     """Run the outermost long loop of each unscheduled block on all threads."""
     schedule = s_tir.Schedule(tvm.ir.load_json(definition))
     func = next(iter(schedule.mod.functions.values()))
-    if not isinstance(func.body, s_tir.SBlockRealize) or func.body.block.name_hint != "root":
+    if not has_blocks(func):
         return func
-    for block in schedule.get_child_blocks(schedule.get_sblock("root")):
+    for block in top_blocks(schedule):
         handles = schedule.get_loops(block)
         loops = [schedule.get(handle) for handle in handles]
         axes = schedule.get(block).iter_vars
@@ -38,7 +46,7 @@ def generic(definition: str) -> Any:
             loop.kind == tirx.ForKind.SERIAL and isinstance(loop.extent, tirx.IntImm)
             for loop in loops
         )
-        if not unscheduled or math.prod(int(loop.extent) for loop in loops) < _WORTH_THREADS:
+        if not unscheduled or math.prod(int(loop.extent) for loop in loops) < _FEWEST_SHARED_TURNS:
             continue
         long = next((i for i, loop in enumerate(loops) if int(loop.extent) >= 4), 0)
         try:

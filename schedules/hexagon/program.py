@@ -1,11 +1,10 @@
 """The program that Hexagon families lower into."""
 
-import functools
 import math
 
 import numpy as np
 
-from tvm_qcom.graph import Node, Tensor
+from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.layout import Layout
 from tvm_qcom.schedules.program import Buffer, Program
@@ -13,10 +12,6 @@ from tvm_qcom.schedules.program import Buffer, Program
 
 class HexagonProgram(Program[Layout]):
     """Buffers are flat bytes, and a layout is a padded shape."""
-
-    @functools.cached_property
-    def readers(self) -> dict[Tensor, list[Node]]:
-        return self.graph.consumers()
 
     def plain(self, tensor: Tensor) -> Layout:
         return tensor.shape

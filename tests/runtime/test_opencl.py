@@ -14,7 +14,8 @@ from tvm.s_tir import dlight
 
 import tvm_qcom
 from tests import gpu, onnx_models, sanitizers
-from tests.schedules.adreno import oracle, sweeps
+from tests.schedules.adreno import sweeps
+from tests.schedules.adreno.cases import Cases
 from tests.schedules.adreno.test_generic import doubler, row_sums
 from tvm_qcom import cli
 from tvm_qcom.artifact import adreno
@@ -27,7 +28,7 @@ from tvm_qcom.runtime.session import explained
 @pytest.fixture(scope="module")
 def model():
     """Two programs: a conversion to an image and a matmul."""
-    cases = oracle.Cases()
+    cases = Cases()
     sweeps.dense(cases, cases.input(40, 8), 16, knobs={"pixels": 1, "slices": 1, "split": 1})
     return cases, cases.build()
 

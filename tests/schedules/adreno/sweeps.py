@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from tests.schedules.adreno import oracle
+from tests import oracle
+from tests.schedules.adreno.cases import Cases
 
 UNMOVED = {"strides": (1, 1), "dilation": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
 
@@ -198,24 +199,13 @@ def generic(c):
     c.op("arg_reduce", [x], c[x].argmax(0), fn="max", axis=0, dtype="int32")
 
 
-FAMILIES = {
-    "matmul": matmul,
-    "conv": conv,
-    "winograd": winograd,
-    "conv_transpose": conv_transpose,
-    "depthwise": depthwise,
-    "pool": pool,
-    "resize": resize,
-    "reduce": reduce,
-    "arg_reduce": arg_reduce,
-    "softmax": softmax,
-    "layer_norm": layer_norm,
-    "movement": movement,
-    "elementwise": elementwise,
-    "generic": generic,
-}
+_SWEEPS = (
+    *(matmul, conv, winograd, conv_transpose, depthwise, pool, resize, reduce, arg_reduce),
+    *(softmax, layer_norm, movement, elementwise, generic),
+)
+FAMILIES = {add.__name__: add for add in _SWEEPS}
 
 
 def sweep(name, seed=0):
-    FAMILIES[name](cases := oracle.Cases(seed))
+    FAMILIES[name](cases := Cases(seed))
     return cases

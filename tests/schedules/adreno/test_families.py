@@ -5,7 +5,7 @@ import pytest
 
 from tests import gpu
 from tests.schedules.adreno import sweeps
-from tests.schedules.adreno.oracle import Cases
+from tests.schedules.adreno.cases import Cases
 from tvm_qcom import targets
 from tvm_qcom.schedules import adreno
 

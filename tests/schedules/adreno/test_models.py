@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import tvm_qcom
-from tests import gpu, onnx_models, tflite_models
+from tests import gpu, minilm, onnx_models, tflite_models
 from tests.support import model_path
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
@@ -80,14 +80,19 @@ def test_attention_with_a_mask_of_the_lowest_float(tmp_path, precision):
     assert all(op["vectorized"] for op in ops)
 
 
+def test_minilm(pocl):
+    path, feeds = minilm.fetch(minilm.FLOAT), minilm.feeds(128)
+    artifact = tvm_qcom.build(path, "adreno", shapes=minilm.shapes(feeds)).artifact
+    (states,), _ = gpu.run(pocl, artifact, feeds.values())
+    assert minilm.cosine_to_onnx_runtime(path, feeds, states) >= 0.9999
+
+
 def test_a_quantized_model_keeps_its_types_and_its_answer(pocl):
     path = model_path("mobilenet_v2_1.0_224_quant.tflite")
     artifact = tvm_qcom.build(path, "adreno").artifact
     inputs = [picture(artifact.inputs[0])]
-    ((output,), _), (expected,) = (
-        gpu.run(pocl, artifact, inputs),
-        tflite_models.reference(path, inputs),
-    )
+    (output,), _ = gpu.run(pocl, artifact, inputs)
+    (expected,) = tflite_models.reference(path, inputs)
     assert output.dtype == "uint8" and output.argmax() == expected.argmax() == 286
     assert np.abs(output.astype(int) - expected).max() * artifact.outputs[0].scale < 0.1
     assert all(op["vectorized"] for op in artifact.meta["ops"])

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from tests import gpu
-from tests.schedules.adreno import oracle, sweeps
+from tests import gpu, oracle
+from tests.schedules.adreno import sweeps
+from tests.schedules.adreno.cases import Cases
 from tvm_qcom import targets
 from tvm_qcom.compiler import compile_graph
 from tvm_qcom.graph import Graph, Quant
@@ -29,7 +30,7 @@ def gated_block(c):
 
 
 def test_a_tail_takes_in_a_gate_and_waits_for_its_other_operand():
-    gated_block(cases := oracle.Cases())
+    gated_block(cases := Cases())
     meta, outputs = run(cases)
     cases.check(outputs)
     fused = [(op["name"], op["fused"]) for op in meta["ops"]]
@@ -37,7 +38,7 @@ def test_a_tail_takes_in_a_gate_and_waits_for_its_other_operand():
 
 
 def test_an_output_that_is_also_used_downstream_is_not_fused_away():
-    cases = oracle.Cases()
+    cases = Cases()
     cases.shown.append(gated_block(cases)[0])
     meta, outputs = run(cases)
     cases.check(outputs)
@@ -45,7 +46,7 @@ def test_an_output_that_is_also_used_downstream_is_not_fused_away():
 
 
 def test_a_scheduled_node_lowers_again_by_itself():
-    gated_block(cases := oracle.Cases())
+    gated_block(cases := Cases())
     node = adreno.lower(cases.graph(), TARGET).graph.nodes[-1]
     inputs = [tensor for tensor in node.inputs if tensor.data is None]
     alone = compile_graph(Graph(inputs, node.outputs, [node]), TARGET).artifact
@@ -55,7 +56,7 @@ def test_a_scheduled_node_lowers_again_by_itself():
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_quantized_ops_run_in_float_and_keep_their_types(precision):
-    c = oracle.Cases()
+    c = Cases()
     given, made = Quant((0.05,), (120,)), Quant((0.11,), (-7,))
     scales = c.rng.uniform(0.002, 0.004, 6)
     x = c.feed(c.rng.integers(0, 256, (1, 3, 4, 5), "uint8"), given)
@@ -82,15 +83,19 @@ def test_quantized_ops_run_in_float_and_keep_their_types(precision):
 
 
 def test_float16_tensors_need_no_half_arithmetic():
-    c = oracle.Cases()
+    c = Cases()
     x, w = c.feed(c.random(3, 6).astype("float16")), c.constant(c.random(5, 6).astype("float16"))
     bias = c.constant(np.ones(5, "float16"))
     c.op("dense", [x, w, bias], c[x] @ c[w].T + 1, dtype="float16")
+    c.op("cast", [x], c[x] != 0, dtype="bool")
+    c.op("cast", [x], np.trunc(c[x]), dtype="int8")
+    counts = c.feed(np.arange(7, dtype="int32"))
+    c.op("cast", [counts], c[counts] * 1.0, dtype="float16")
     c.check(run(c)[1], 1e-3)
 
 
 def test_outputs_that_are_inputs_or_repeated_get_their_own_copy():
-    c = oracle.Cases()
+    c = Cases()
     x, count = c.input(3, 5), c.feed(np.arange(3, dtype="int8"))
     y = c.op("unary", [x], -c[x], fn="neg")
     artifact = compile_graph(Graph(c.inputs, [y, x, y, count], c.nodes), TARGET).artifact
@@ -102,7 +107,7 @@ def test_outputs_that_are_inputs_or_repeated_get_their_own_copy():
 
 def test_memory_and_programs_do_not_grow_with_depth():
     def chain(depth):
-        cases = oracle.Cases()
+        cases = Cases()
         x = cases.input(1, 4, 5 + depth, 4)
         for _ in range(depth):
             x = sweeps.convolve(cases, x, 4, (3, 2), padding=(1, 0, 1, 0), knobs={"pixels": 1})

@@ -1,3 +1,5 @@
+"""Integer ops in which each output depends on the items at its own place."""
+
 import numpy as np
 
 from tests import dsp
@@ -90,6 +92,16 @@ def test_requantize_rounds_as_asked():
         expected = scaled.clip(np.iinfo(result).min, np.iinfo(result).max).astype(result)
         s.expect("requantize", [x], expected, quant(1, 11), rounding=rounding)
     assert "vmpyo(" in s.check().assembly
+
+
+def test_int32_arithmetic_wraps_around_as_numpy_has_it():
+    s = Sweep()
+    for op, oracle in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
+        for shapes in [((2, 5, 37),) * 2, ((3, 70), (70,)), ((9,), ()), ((4, 1), (2, 1, 33))]:
+            (x, first), (y, second) = (s.random(shape, "int32") for shape in shapes)
+            s.expect(op, [x, y], oracle(first, second), clamp=None)
+            s.expect(op, [second, x], oracle(second, first), clamp=None)
+    assert "vmpyieo" in s.check().assembly
 
 
 def test_maximum_and_minimum_equal_numpy():

@@ -1,3 +1,5 @@
+"""Ops that only move data."""
+
 import re
 
 import numpy as np

@@ -1,9 +1,12 @@
+"""8-bit reductions, pools and softmax."""
+
 import numpy as np
 import pytest
 
 from tests import dsp
+from tests.schedules.hexagon.litert_sweep import LitertSweep
 from tests.sweep import ROUNDS, Sweep, quant
-from tests.tflite_models import NONE, RELU6, SAME, VALID, Model, options, reference
+from tests.tflite_models import NONE, RELU6, SAME, VALID, options
 
 REDUCTIONS = [
     ((1, 7, 7, 200), (1, 2)),
@@ -52,30 +55,8 @@ def test_the_first_extreme_is_found():
     assert "vmux(" in s.check().assembly
 
 
-class Reference(Sweep):
-    """A sweep of TFLite ops, against LiteRT's reference kernels."""
-
-    def __init__(self):
-        super().__init__()
-        self.model = Model()
-
-    def add(self, kind, shape, dtype, operands=(), table=None, scale=0.1, output=None):
-        """``output`` is the result's type, scale and zero point, if they are not the input's."""
-        own = dtype, scale, np.iinfo(dtype).min + 100
-        self.arrays.append(dsp.random_array(self.rng, shape, dtype))
-        inputs = [self.model.input(shape, *own), *map(self.model.constant, operands)]
-        self.model.output(self.model.op(kind, inputs, self.model.tensor((), *output or own), table))
-
-    def compare(self, folder):
-        ran = dsp.run(self.model.save(folder / "sweep.tflite"), self.arrays)
-        assert not ran.scalar_ops
-        pairs = zip(ran.outputs, reference(self.model, self.arrays), self.arrays, strict=True)
-        assert not [(x.shape, x.dtype, a.shape) for a, b, x in pairs if not np.array_equal(a, b)]
-        return ran.assembly
-
-
 def test_means_and_sums_equal_litert(tmp_path):
-    s = Reference()
+    s = LitertSweep()
     for shape, axes in [*REDUCTIONS, *random_reductions(s, 3 * ROUNDS)]:
         kind, dtype = s.pick("MEAN", "MEAN", "SUM"), s.pick("int8", "uint8")
         scale = s.pick(0.1, 0.03) if kind == "MEAN" else 1.3
@@ -86,7 +67,7 @@ def test_means_and_sums_equal_litert(tmp_path):
 
 @pytest.mark.parametrize(("kind", "instruction"), [("MAX", "vmax("), ("AVERAGE", "vdmpy(")])
 def test_pools_equal_litert(kind, instruction, tmp_path):
-    s = Reference()
+    s = LitertSweep()
     cases = [((1, 7, 7, 160), 7, 7, 1, 1, VALID), ((1, 21, 20, 128), 11, 9, 3, 2, SAME)]
     for _ in range(8 * ROUNDS):
         shape = s.pick(1, 2), s.pick(5, 12), s.pick(5, 8, 17), s.pick(1, 3, 16, 24, 64, 96, 256)
@@ -112,7 +93,7 @@ def test_averages_may_count_padding_and_change_scale():
 
 
 def test_softmax_equals_litert(tmp_path):
-    s = Reference()
+    s = LitertSweep()
     shapes = [(1, 1001), (1, 4), (3, 128), (300, 21), (2, 9, 9, 2), (5, 1), (20, 91)]
     for shape in shapes + [shape for shape, _ in random_reductions(s, 4 * (ROUNDS - 1))]:
         dtype, table = s.pick("int8", "uint8"), options("Softmax", beta=s.pick(1.0, 0.5))
@@ -131,46 +112,3 @@ def test_softmax_takes_any_output_scale():
         expected = steps.clip(0, 255).astype(np.uint8)
         s.expect("softmax", [x], expected, quant(scale, zero_point), steps=1, beta=1.0)
     s.check()
-
-
-def resize_options(kind, mode):
-    return options(kind, alignCorners=mode == "corners", halfPixelCenters=mode == "half")
-
-
-def test_nearest_resize_equals_litert(tmp_path):
-    s = Reference()
-    for _ in range(15 * ROUNDS):
-        shape = s.pick(1, 2), s.pick(1, 4, 9), s.pick(1, 6, 13), s.pick(1, 3, 21, 64, 130)
-        size = [s.pick(2 * n, 3 * n, 7, 20) for n in shape[1:3]]
-        table = resize_options("ResizeNearestNeighbor", s.pick("", "corners", "half"))
-        s.add("RESIZE_NEAREST_NEIGHBOR", shape, s.pick("int8", "uint8"), [size], table)
-    assert "vmem(" in s.compare(tmp_path)
-
-
-def test_uint8_resize_rounds_as_float32_does(tmp_path):
-    s = Reference()
-    cases = [((1, 12, 10, 21), (18, 60), "half"), ((2, 16, 16, 32), (32, 32), "corners")]
-    for _ in range(2 * ROUNDS):
-        shape = 1, s.pick(3, 14, 25), s.pick(6, 13, 40), s.pick(1, 3, 40)
-        cases.append((shape, (s.pick(18, 30, 77), s.pick(9, 72)), s.pick("", "corners", "half")))
-    for shape, size, mode in cases:
-        s.add("RESIZE_BILINEAR", shape, "uint8", [size], resize_options("ResizeBilinear", mode))
-    assert "vmpyio(" in s.compare(tmp_path)
-
-
-def test_bilinear_resize_equals_litert(tmp_path):
-    s = Reference()
-    cases = [
-        ((1, 3, 4, 21), (33, 49), "uint8", "corners"),
-        ((2, 5, 6, 3), (10, 24), "uint8", "half"),
-        ((1, 3, 2, 40), (96, 64), "uint8", "half"),
-        ((1, 1, 1, 256), (9, 9), "uint8", ""),
-        ((1, 5, 6, 64), (10, 12), "int8", "half"),
-    ]
-    for _ in range(5 * ROUNDS):
-        shape = s.pick(1, 2), s.pick(1, 4, 19), s.pick(2, 6, 13), s.pick(1, 3, 21, 130)
-        size = [s.pick(2 * n, 3 * n, 7, 20) for n in shape[1:3]]
-        cases.append((shape, size, "int8", s.pick("", "corners", "half")))
-    for shape, size, dtype, mode in cases:
-        s.add("RESIZE_BILINEAR", shape, dtype, [size], resize_options("ResizeBilinear", mode))
-    assert "vround(" in s.compare(tmp_path)

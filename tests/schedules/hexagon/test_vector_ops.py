@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tvm import s_tir, te
 
 import tvm_qcom
 from tests import dsp
@@ -115,3 +116,11 @@ def test_scalars_and_booleans():
     s.expect("broadcast", [s.input(np.array(1.5, np.float32))], np.full((3, 50), 1.5, np.float32))
     s.expect("reshape", [s.input(np.int16([[9]]))], np.int16(9))
     s.check()
+
+
+def test_a_kernel_for_a_gpu_is_refused_with_the_remedy():
+    x = te.placeholder((64,), "float32")
+    schedule = s_tir.Schedule(te.create_prim_func([x, te.compute((64,), lambda i: x[i] * 2, "y")]))
+    schedule.bind(schedule.get_loops("y")[0], "threadIdx.x")
+    with pytest.raises(tvm_qcom.InputError, match="Make those loops parallel"):
+        tvm_qcom.build(schedule.mod["main"], "hexagon")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 
@@ -16,6 +15,8 @@ from tvm_qcom.schedules.adreno.layout import Texels
 from tvm_qcom.schedules.adreno.program import AdrenoProgram
 from tvm_qcom.schedules.program import Buffer
 
+_FEW_IDLE = 0.15
+
 
 def _work_group(items: Sequence[int], size: int) -> tuple[int, ...]:
     """As near a cube as leaves few work-items idle, since neighbours on any axis share texels."""
@@ -23,7 +24,7 @@ def _work_group(items: Sequence[int], size: int) -> tuple[int, ...]:
 
     def badness(axis: int) -> tuple[float, int]:
         idle = -items[axis] % (2 * group[axis]) / items[axis]
-        return (idle if idle > 0.15 else 0), group[axis]
+        return (idle if idle > _FEW_IDLE else 0), group[axis]
 
     while math.prod(group) < size:
         growing = [axis for axis in range(3) if group[axis] < items[axis]]
@@ -47,12 +48,11 @@ def _step(
     return Step(program, items, group, dispatch.cooperative, given)
 
 
-def _source(program: AdrenoProgram, index: int) -> str:
-    launch = program.launches[index]
+def _source(program: AdrenoProgram, dispatch: Dispatch, op: int) -> str:
     try:
-        return kernel_source(launch.kernel.spec)  # type: ignore[arg-type]
+        return kernel_source(dispatch)
     except (InputError, tvm.error.InternalError) as error:
-        node = program.graph.nodes[launch.op]
+        node = program.graph.nodes[op]
         name = node.name or node.output.name
         raise InputError(f"{name} cannot be compiled for Adreno: {error}") from error
 
@@ -63,19 +63,18 @@ def emit(program: AdrenoProgram, progress: Progress) -> Emitted:
     args = {buffer: Arg("memory", index) for buffer, index in places.items()}
     args |= {b: Arg("port", index) for index, b in enumerate([*program.inputs, *program.outputs])}
     sources: dict[str, int] = {}
-    steps = []
-    for index, launch in enumerate(program.launches):
+    steps, funcs = [], {}
+    for index, dispatch in enumerate(program.dispatches):
         progress("generating kernels", index, len(program.launches))
-        dispatch: Any = launch.kernel.spec
-        number = sources.setdefault(_source(program, index), len(sources))
+        text = _source(program, dispatch, program.launches[index].op)
+        number = sources.setdefault(text, len(sources))
+        funcs[number] = dispatch.func
         steps.append(_step(dispatch, number, args, memories))
 
     def source(fmt: str) -> str:
         if fmt not in ("", "cl", "tir"):
             raise InputError(f"Adreno kernels can be shown as 'cl' or 'tir', not {fmt!r}")
-        kernels = {s.program: x.kernel for s, x in zip(steps, program.launches, strict=True)}
-        scripts = (kernel.make(kernel.spec).script() for kernel in kernels.values())
-        return "\n".join(scripts if fmt == "tir" else sources)
+        return "\n".join((func.script() for func in funcs.values()) if fmt == "tir" else sources)
 
     arena_bytes = sum(each.nbytes for each in memories if not each.data)
     return Emitted(sections(list(sources), memories, steps), arena_bytes, source)

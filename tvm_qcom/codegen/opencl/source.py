@@ -77,17 +77,21 @@ def _generate(func: Any) -> tuple[str, list[str], str]:
 
 
 def _texel_macros(name: str, index: int, access: str, dtype: str, body: str) -> str:
+    """The macros that the body uses to reach argument number ``index``."""
     half = dtype == "float16"
-    used = [macro for macro in _ACCESSORS if f"{name}_{macro.split('(')[0]}(" in body]
-    image, buffer = (
-        "\n".join(f"#define {{m}}_{macro} {_ACCESSORS[macro][way]}" for macro in used).format(
-            m=name, half="_half" * half
-        )
-        for way in range(2)
-    )
-    const, element = "const " * (access == "read"), "half" if half else "float"
+    image, buffer = [], []
+    for macro, (on_image, on_buffer) in _ACCESSORS.items():
+        if f"{name}_{macro.split('(')[0]}(" in body:
+            image.append(f"#define {{m}}_{macro} {on_image}")
+            buffer.append(f"#define {{m}}_{macro} {on_buffer}")
     return _TEXELS.format(
-        m=name, index=index, access=access, const=const, element=element, image=image, buffer=buffer
+        m=name,
+        index=index,
+        access=access,
+        const="const " if access == "read" else "",
+        element="half" if half else "float",
+        image="\n".join(image).format(m=name),
+        buffer="\n".join(buffer).format(m=name, half="_half" if half else ""),
     )
 
 
@@ -112,10 +116,10 @@ def kernel_source(dispatch: Dispatch) -> str:
         raise InputError("it uses float64, which Adreno GPUs do not have. Use float32.")
     if "label" in func.attrs:
         body, reals = re.subn(r"\b(convert_)?half(4?)\b", r"\1real\2", body)
-        preamble = _REAL * bool(reals)
+        preamble = _REAL if reals else ""
     else:
         body, selects = re.subn(r"\bselect\(", "CHOOSE(", body)
-        preamble += _CHOOSE * bool(selects)
+        preamble += _CHOOSE if selects else ""
     pointers = [re.sub(r"\bbool\*", "uchar*", text) for text in declared if "*" in text]
     scalars = [re.sub(r"^long ", "int ", text) for text in declared if "*" not in text]
     for index, param in enumerate(func.params):

@@ -1,6 +1,5 @@
 """Elementwise ops, casts, reductions, softmax, layer normalization and resizing."""
 
-import math
 import re
 
 import numpy as np
@@ -8,9 +7,9 @@ import pytest
 
 from tests import dsp
 from tests.float_sweep import DTYPES, FloatSweep
+from tests.oracle import erf, gelu, resize, softmax
 from tests.sweep import ROUNDS
 
-erf = np.vectorize(math.erf)
 ALPHA = 0.3
 RELATIVE = {
     "abs": np.abs,
@@ -34,7 +33,7 @@ ABSOLUTE = {
     "tanh": np.tanh,
     "erf": erf,
     "elu": lambda x: np.where(x < 0, ALPHA * np.expm1(x), x),
-    "gelu": lambda x: x * (1 + erf(x / 2**0.5)) / 2,
+    "gelu": gelu,
     "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
 }
@@ -48,11 +47,6 @@ BINARY = {
     "prelu": lambda a, b: np.where(a < 0, a * b, a),
     "squared_difference": lambda a, b: (a - b) ** 2,
 }
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
 
 
 def add_binary(s, fn, inputs, expected, **options):
@@ -194,12 +188,7 @@ def test_attention_masks(masked, precision):
 def test_bilinear_resize(dtype):
     s = FloatSweep(dtype, seed=5)
     for size, corners in [((7, 11), True), ((10, 3), False)]:
-        x, expected = s.operand(2, 4, 5, s.pick(3, 70))
-        for axis, length in enumerate(size, 1):
-            old = np.arange(expected.shape[axis])
-            centres = (np.arange(length) + 0.5) * len(old) / length - 0.5
-            new = np.linspace(0, old[-1], length) if corners else centres
-            expected = np.apply_along_axis(lambda v: np.interp(new, old, v), axis, expected)  # noqa: B023
+        x, values = s.operand(2, 4, 5, s.pick(3, 70))
         attrs = {"method": "bilinear", "align_corners": corners, "half_pixel": not corners}
-        s.near("resize", [x], expected, **attrs)
+        s.near("resize", [x], resize(values, size, **attrs), **attrs)
     assert "= vmpy(" in s.check().assembly

@@ -9,10 +9,10 @@ from tvm.contrib import graph_executor
 
 import tvm_qcom
 from tests import dsp, minilm, onnx_models, tflite_models
-from tests.float_sweep import FloatSweep, assert_right_on_devices, windows
+from tests.float_sweep import FloatSweep, assert_right_on_devices
+from tests.oracle import windows
 from tests.support import model_path, need_program
 from tvm_qcom import frontend, samples
-from tvm_qcom.runtime.network import Network
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2}
 MODELS = {
@@ -64,14 +64,6 @@ def test_minilm_on_the_dsp(name, precision, cosine):
     assert not ran.scalar_ops
     assert_right_on_devices(ran.assembly)
     assert minilm.cosine_to_onnx_runtime(path, feeds, *ran.outputs) >= cosine
-
-
-def test_minilm_on_adreno():
-    path, feeds = minilm.fetch(minilm.FLOAT), minilm.feeds(128)
-    library = tvm_qcom.build(path, "adreno", shapes=minilm.shapes(feeds))
-    with tvm_qcom.connect("adreno", device="emulator") as remote:
-        (states,) = Network(remote, library.artifact).run(*feeds.values())
-    assert minilm.cosine_to_onnx_runtime(path, feeds, states) >= 0.9999
 
 
 def test_a_relay_script_runs_float_dense_and_conv2d_vectorized(tmp_path):

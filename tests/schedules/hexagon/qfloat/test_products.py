@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from tests import dsp
-from tests.float_sweep import DTYPES, FloatSweep, windows
+from tests import dsp, oracle
+from tests.float_sweep import DTYPES, FloatSweep
 from tests.sweep import ROUNDS
 from tvm_qcom.schedules.hexagon import qfloat
 
@@ -30,10 +30,7 @@ def add_conv(s, shape, outputs, window, groups=1, constant=True, **given):
     attrs = {"strides": (1, 1), "dilation": (1, 1), "padding": (0, 0, 0, 0)} | given
     (x, xs), (bias, biases) = s.operand(*shape), s.operand(outputs, constant=constant)
     w, ws = s.operand(outputs, *window, shape[3] // groups, constant=constant)
-    taps = windows(xs, window, **attrs)
-    taps = taps.reshape(*taps.shape[:3], groups, -1, *window)
-    sums = np.einsum("nyxgcij,goijc->nyxgo", taps, ws.reshape(groups, -1, *ws.shape[1:]))
-    expected = sums.reshape(*sums.shape[:3], outputs) + biases
+    expected = oracle.conv2d(xs, ws, biases, groups=groups, **attrs)
     s.near("conv2d", [x, w, bias], expected, groups=groups, clamp=s.pick(*CLAMPS), **attrs)
 
 
@@ -78,10 +75,8 @@ def test_conv(dtype):
         shape, outputs = (*size, s.pick(1, 3, 16, 33, 64)), s.pick(2, 24, 64, 96)
         add_conv(s, shape, outputs, window, constant=s.pick(True, True, False), **attrs)
     add_conv(s, (1, 5, 6, 40), 72, (1, 1))
-    narrow, w = (
-        s.values(2, 8, 3, 2),
-        s.values(9, 1, 1, 2),
-    )  # Its rows are padded from 3 pixels to 8.
+    # This one's rows are padded from 3 pixels to 8.
+    narrow, w = s.values(2, 8, 3, 2), s.values(9, 1, 1, 2)
     attrs = {"strides": (1, 1), "dilation": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
     operands = [s.input(narrow, padded=True), w, np.zeros(9, dtype)]
     s.near("conv2d", operands, narrow.astype(float) @ w[:, 0, 0].T, clamp=None, **attrs)
@@ -108,11 +103,9 @@ def test_transposed_conv(dtype):
     s = FloatSweep(dtype, seed=4)
     (x, xs), (w, ws) = s.operand(1, 4, 5, 6), s.operand(7, 3, 3, 6, constant=True)
     bias, biases = s.operand(7, constant=True)
-    expected = np.zeros((1, 9, 11, 7)) + biases
-    for i, j in np.ndindex(3, 3):
-        expected[:, i : i + 8 : 2, j : j + 10 : 2] += xs @ ws[:, i, j].T
-    attrs = {"strides": (2, 2), "padding": (1, 1, 0, 0), "clamp": None}
-    s.near("conv2d_transpose", [x, w, bias], expected[:, 1:, 1:], **attrs)
+    attrs = {"strides": (2, 2), "padding": (1, 1, 0, 0)}
+    expected = oracle.conv2d_transpose(xs, ws, biases, **attrs)
+    s.near("conv2d_transpose", [x, w, bias], expected, clamp=None, **attrs)
     s.check()
 
 
@@ -124,7 +117,7 @@ def test_pools(dtype):
     for size, window, attrs in cases:
         x, xs = s.operand(*size, s.pick(3, 32, 80))
         attrs = {"window": window, "strides": attrs["strides"], "padding": attrs["padding"]}
-        taps, whole = windows(xs, **attrs, fill=np.nan), s.pick(False, True)
+        taps, whole = oracle.windows(xs, **attrs, fill=np.nan), s.pick(False, True)
         s.near("max_pool2d", [x], np.nanmax(taps, (4, 5)), atol=0, clamp=s.pick(*CLAMPS), **attrs)
         means = np.nanmean(np.nan_to_num(taps) if whole else taps, (4, 5))
         s.near("avg_pool2d", [x], means, count_padding=whole, clamp=None, **attrs)

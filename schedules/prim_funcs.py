@@ -1,0 +1,28 @@
+"""What both backends' generic schedules ask about a PrimFunc."""
+
+from typing import Any
+
+import tvm_ffi
+from tvm import s_tir, tirx
+
+
+def is_bound(statement: Any) -> bool:
+    """Whether some loop in the statement is bound to a GPU's threads."""
+    found = []
+    tvm_ffi.structural_walk(
+        statement,
+        [
+            (tirx.For, lambda loop: found.append(loop.kind == tirx.ForKind.THREAD_BINDING)),
+            (tirx.AttrStmt, lambda attr: found.append(attr.attr_key == "thread_extent")),
+        ],
+    )
+    return any(found)
+
+
+def has_blocks(func: Any) -> bool:
+    """Whether a ``Schedule`` can work on the function."""
+    return isinstance(func.body, s_tir.SBlockRealize) and func.body.block.name_hint == "root"
+
+
+def top_blocks(schedule: Any) -> list[Any]:
+    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
