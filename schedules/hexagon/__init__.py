@@ -13,6 +13,7 @@ from tvm_qcom.schedules.hexagon.rewrites import (
     residual,
     segmentation,
     shuffles,
+    tight,
     transposed_conv,
 )
 from tvm_qcom.targets import Target
@@ -50,7 +51,9 @@ def prepare(graph: Graph, target: Target, *, precision: str = "fp32") -> Graph:
     def family_of(node: Node) -> Family:
         return choose(node, target, FAMILIES, GENERIC, None).family
 
-    return pooling.fuse_pools(residual.fuse_residuals(graph, family_of), family_of)
+    graph = residual.fuse_residuals(graph, family_of)
+    graph = pooling.fuse_pools(graph, family_of)
+    return tight.write_tight(graph, family_of)
 
 
 def lower(

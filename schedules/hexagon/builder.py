@@ -77,6 +77,10 @@ class Builder:
         self._params += made
         return made
 
+    def position(self, buffer: Any) -> int:
+        """Which of the kernel's buffers this is."""
+        return next(i for i, own in enumerate((*self._params, self._scratch)) if own is buffer)
+
     def scratch(self, nbytes: int, *, vtcm: bool = True) -> Any:
         """The thread's own memory. For scalar loads, which are slow from VTCM, turn that off."""
         self._attrs.update(scratch_bytes=nbytes, vtcm=int(vtcm))
@@ -188,6 +192,12 @@ class Builder:
     def store_masked(self, buffer: Any, offset: Expr, value: Expr, mask: Expr) -> None:
         """Write the bytes that the mask selects. The offset's low seven bits are ignored."""
         self._effect("V6.vS32b.qpred.ai.128B", mask, self._address(buffer, offset), value)
+
+    def store_anywhere(self, buffer: Any, offset: Expr, value: Expr, chosen: Expr) -> None:
+        """Write, at any offset, the bytes whose top bit is set in the vector ``chosen``."""
+        value, zero = self.vlalignb(value, value, offset), self.splat(0)
+        for start, pair in ((offset, (chosen, zero)), (offset + VECTOR, (zero, chosen))):
+            self.store_masked(buffer, start, value, self.vgtb(zero, self.vlalignb(*pair, offset)))
 
     def prefetch(self, buffer: Any, offset: Expr, nbytes: int) -> None:
         """Start to bring a range into L2, in the background."""

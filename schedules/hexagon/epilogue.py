@@ -5,6 +5,7 @@ each chunk's multipliers, and then the vectors that all chunks share.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from tvm_qcom.graph.fixed_point import limits, output_multipliers, output_range,
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
 from tvm_qcom.schedules.hexagon.requantize import BYTES, Narrow, Rescale, has_negatives
-from tvm_qcom.schedules.hexagon.vectors import Vectors
+from tvm_qcom.schedules.hexagon.vectors import Bytes, Vectors
 
 
 class Residual(NamedTuple):
@@ -45,16 +46,25 @@ class Output(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """A block's outputs. ``runs`` has each run's first vector; for ``zero``, see ``Vectors``."""
+    """A block's outputs. ``runs`` has each run's first vector; for ``zero``, see ``Vectors``.
+
+    With ``nbytes``, runs have that length and start at any byte.
+    """
 
     block: Expr
     chunks: int
     runs: Sequence[Expr]
     outputs: Sequence[Output]
     zero: Expr
+    nbytes: int = 0
 
-    def results(self, b: Builder, buffer: Any) -> list[Vectors]:
+    def vectors(self, b: Builder, buffer: Any) -> list[Vectors]:
         return [Vectors(b, buffer, first, self.zero) for first in self.runs]
+
+    def results(self, b: Builder, buffer: Any) -> Sequence[Vectors | Bytes]:
+        if self.nbytes:
+            return [Bytes(b, buffer, first, self.nbytes) for first in self.runs]
+        return self.vectors(b, buffer)
 
 
 Sums = Callable[[int, int], Expr]
@@ -103,6 +113,7 @@ class Requantized(NamedTuple):
         start = b.let(tile.block * (own + (adder.constants if adder else 0)))
         constants = Vectors(b, at["constants"], start, tile.zero)
         result = tile.results(b, at["result"])
+        residual = tile.vectors(b, at["residual"]) if adder else []
         addends = functools.cache(lambda of: of.load(b, at["constants"], constants.offset(own)))
 
         @functools.cache
@@ -118,7 +129,8 @@ class Requantized(NamedTuple):
 
         halves = [(pairs[0], pairs[-1]) for pairs in map(_pairs, tile.outputs)]
         done = set()
-        for pair in sorted({pair for both in halves for pair in both}):
+        # A chunk that fills a half alone goes first. At the end, its shuffles would have no cover.
+        for pair in sorted({*itertools.chain(*halves)}, key=lambda p: (p[0] != p[1], p)):
             half(*pair)
             done.add(pair)
             for output, both in zip(tile.outputs, halves, strict=True):
@@ -126,8 +138,8 @@ class Requantized(NamedTuple):
                     ends = [constants[i] for i in range(shared, own)]
                     value = narrow.join(b, half(*both[0]), half(*both[1]), ends)
                     if adder:
-                        residual = b.load(at["residual"], result[output.run].offset(output.place))
-                        value = adder.apply(b, value, residual, addends(adder))
+                        other = residual[output.run][output.place]
+                        value = adder.apply(b, value, other, addends(adder))
                     result[output.run][output.place] = value
 
 

@@ -11,7 +11,7 @@ from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, as_rows, blocked, w
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
 
-_WANT_PLAIN = ("reshape", "transpose", "tir")
+WANT_PLAIN = ("reshape", "transpose", "tir")
 _WANT_VECTOR_ROWS = ("conv2d", "conv2d_transpose", "max_pool2d", "avg_pool2d", "resize")
 
 
@@ -28,7 +28,7 @@ def vector_rows(tensor: Tensor, layout: Layout) -> Layout:
 def favoured(program: HexagonProgram, tensor: Tensor) -> Layout:
     """The layout in which the tensor's readers are least likely to need a copy."""
     readers = {node.op for node in program.readers.get(tensor, ())}
-    if readers <= {*_WANT_PLAIN}:
+    if readers <= {*WANT_PLAIN}:
         return tensor.shape
     if as_rows(tensor.shape)[2] > CHUNK // 2:
         return blocked(tensor)

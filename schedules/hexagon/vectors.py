@@ -12,11 +12,12 @@ class Vectors:
     """The vectors of a buffer from number ``first``. Each is loaded once, when first asked for.
 
     ``zero`` comes from ``Builder.varying_zero``. It hides how each register's address was made,
-    which LLVM would otherwise fold into offsets that are out of reach.
+    which LLVM would otherwise fold into offsets that are out of reach, or share between buffers.
     """
 
     def __init__(self, b: Builder, buffer: Any, first: Expr, zero: Expr) -> None:
-        self._b, self._buffer, self._first, self._zero = b, buffer, b.let(first), zero
+        self._b, self._buffer, self._first = b, buffer, b.let(first)
+        self._zero = b.let(zero >> b.position(buffer))
         self._shift: Expr = 0
         self._bases: dict[int, Expr] = {}
         self._loaded: dict[int, Expr] = {}
@@ -46,3 +47,22 @@ class Vectors:
 
     def __setitem__(self, index: int, value: Expr) -> None:
         self._b.store(self._buffer, self.offset(index), value)
+
+
+class Bytes:
+    """``count`` bytes from any offset, stored as vectors. No byte outside them is written."""
+
+    def __init__(self, b: Builder, buffer: Any, start: Expr, count: int) -> None:
+        self._b, self._buffer, self._start, self._count = b, buffer, b.let(start), count
+        self._stored: dict[int, Expr] = {}
+
+    def __setitem__(self, index: int, value: Expr) -> None:
+        b, stored, (whole, rest) = self._b, self._stored, divmod(self._count, VECTOR)
+        stored[index] = value
+        if index < whole:
+            b.store(self._buffer, self._start + index * VECTOR, value)
+        if not whole:
+            b.store_anywhere(self._buffer, self._start, value, b.vandqrt(b.first_bytes(rest), -1))
+        elif rest and index >= whole - 1 and {whole - 1, whole} <= stored.keys():
+            last = b.valignb(stored[whole], stored[whole - 1], rest)  # Some bytes go twice.
+            b.store(self._buffer, self._start + (self._count - VECTOR), last)

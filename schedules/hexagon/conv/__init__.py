@@ -7,8 +7,9 @@ import numpy as np
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon import epilogue
-from tvm_qcom.schedules.hexagon.conv import folding, kernel, source, tiling, weights
-from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
+from tvm_qcom.schedules.hexagon.conv import folding, kernel, source, tail, tiling, weights
+from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry, has_constant_weights
+from tvm_qcom.schedules.hexagon.conv.products import load_unit
 from tvm_qcom.schedules.hexagon.epilogue import unfuse
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
@@ -27,7 +28,7 @@ class Conv(Family):
 
     def refusal(self, node: Node, target: Target) -> str | None:
         conv = unfuse(node)[0]
-        if not weights.is_constant(conv):
+        if not has_constant_weights(conv):
             if Geometry.of(conv).groups > 1:
                 return "the weights of a grouped convolution are not constant"
             if len(weights.zero_points(conv.inputs[1])) > 1:
@@ -44,46 +45,48 @@ class Conv(Family):
         x, w = conv.inputs[:2]
         shape, blocks = Geometry.of(conv), Blocks.of(conv)
         images = source.prepare(program, x, shape, blocks)
-        unit = min(images.pitch, 8)
-        packed = weights.pack(program, conv, blocks, unit)
-        reads = {"source": images.buffer, "weights": packed.weights, "bias": packed.bias}
+        unit = load_unit(images.pitch)
+        firsts, depth = weights.channels_read(conv, blocks, unit)
+        rest = tail.channels(shape, blocks)
+        unroll = tail.LONGEST if rest else knobs.unroll  # A tail's products are all unrolled.
+        reduction = tiling.reduction(shape, images.width, images.pitch, depth, unroll)
+        if has_constant_weights(conv):
+            packed = weights.pack_constants(program, conv, blocks, firsts, reduction.depth, rest)
+        else:
+            packed = weights.pack_on_device(program, conv, blocks, reduction.depth)
         channels = np.arange(blocks.number * blocks.chunks * CHUNK).reshape(
-            blocks.number, -1, CHUNK
+            -1, blocks.chunks, CHUNK
         )
+        finish, constants = epilogue.plan(folded, channels)
 
-        sums, points = "none", weights.zero_points(w)
-        if packed.firsts is not None:
-            sums, reads["firsts"] = (
-                "chunk",
-                program.constant((packed.firsts // unit).astype(np.int32)),
-            )
-        elif factor := weights.sum_factor(w):
-            sums, reads["sums"] = "buffer", source.window_sums(program, x, shape, images, factor)
-        if len(points) > 1:
-            reads["zero_points"] = program.constant(
-                points.astype(np.int32).take(channels, mode="clip")
-            )
+        reads = {"source": images.buffer, "weights": packed.weights, "bias": packed.bias}
+        reads["constants"] = program.constant(constants)
+        if packed.tail:
+            reads["tail"] = packed.tail
+        if blocks.sums == "lane":
+            reads["last_lane"] = program.constant(kernel.LAST_LANE)
+        if firsts.any():
+            reads["firsts"] = program.constant((firsts // unit).astype(np.int32))
+        if blocks.sums == "buffer" and (factor := weights.sum_factor(w)):
+            reads["sums"] = source.window_sums(program, x, shape, images, factor)
+        if len(points := weights.zero_points(w).astype(np.int32)) > 1:
+            reads["zero_points"] = program.constant(points.take(channels, mode="clip"))
         if (starts := source.starts(shape, blocks, images)) is not None:
             reads["starts"] = program.constant(starts)
-        finish, constants = epilogue.plan(folded, channels)
-        reads["constants"] = program.constant(constants)
         if add:
             reads["residual"] = program.read(add.inputs[1], layout)
 
         bands, weights_outer = tiling.split(shape, blocks, knobs, program.target.hvx_units)
         spec = kernel.Spec(
+            reads=tuple(reads),
             signed=x.dtype == "int8",
             pitch=images.pitch,
             stride=shape.strides[1] * shape.pool[1],
-            reduction=tiling.reduction(
-                shape, images.width, images.pitch, packed.depth, unit, knobs.unroll
-            ),
+            reduction=reduction,
             words=packed.words,
             matrices=shape.matrices,
             blocks=blocks,
-            indexed=starts is not None,
-            sums=sums,
-            channel_zero_points=len(points) > 1,
+            tail=rest,
             epilogue=finish,
             tile=knobs.tile,
             bands=bands,
@@ -92,4 +95,4 @@ class Conv(Family):
             pooled=source.pooled(shape, images),
         )
         result = program.write(node.output, layout)
-        program.launch(Kernel(kernel.conv, spec), [reads[n] for n in spec.parameters], [result])
+        program.launch(Kernel(kernel.conv, spec), list(reads.values()), [result])

@@ -11,7 +11,7 @@ import numpy as np
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.graph.ir import rearranged
-from tvm_qcom.schedules.hexagon.conv import weights
+from tvm_qcom.schedules.hexagon.conv.geometry import has_constant_weights
 from tvm_qcom.schedules.hexagon.layout import (
     CHUNK,
     SMALL_PITCHES,
@@ -27,8 +27,10 @@ def fold(node: Node) -> tuple[Node, Layout]:
     output, attrs = node.output, node.attrs
     pitch = next((pitch for pitch in SMALL_PITCHES if pitch >= output.shape[-1]), CHUNK)
     count = CHUNK // pitch
+    if attrs.get("tight"):
+        return node, output.shape
     is_plain = node.op == "conv2d" and attrs["groups"] == attrs["dilation"][1] == 1
-    if count == 1 or not is_plain or not output.quant or not weights.is_constant(node):
+    if count == 1 or not is_plain or not output.quant or not has_constant_weights(node):
         return node, blocked(output)
     if output.shape[2] < 4 * count:
         return node, blocked(output)

@@ -4,7 +4,10 @@ import math
 from typing import NamedTuple
 
 from tvm_qcom.graph import Node
+from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.layout import CHUNK, as_rows, blocked, ceil_div, pixels_per_group
+
+_MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 7, 9
 
 
 class Geometry(NamedTuple):
@@ -55,7 +58,8 @@ class Blocks(NamedTuple):
 
     A *group* is the ``pixels`` whose outputs fill whole vectors, of which ``valid`` are worth
     computing. A *block* is the ``chunks`` of channels that are computed together; of the
-    ``number`` blocks, the last has ``last_chunks``.
+    ``number`` blocks, the last has ``last_chunks``. In a ``tight`` output, which has no padding, a
+    group is one pixel and starts at any byte. For ``sums``, see ``_sums_from``.
     """
 
     groups: int
@@ -65,15 +69,60 @@ class Blocks(NamedTuple):
     chunks: int
     last_chunks: int
     group_bytes: int
+    tight: bool
+    sums: str
 
     @classmethod
     def of(cls, node: Node) -> "Blocks":
-        rows, width, pitch = as_rows(blocked(node.output))
-        _, real_width, channels = as_rows(node.output.shape)
-        pitch *= node.output.itemsize
-        pixels, total = pixels_per_group(pitch), ceil_div(channels, CHUNK)
-        chunks = total if pixels > 1 else min(total, 4)
-        count = ceil_div(total, chunks)
-        groups = rows * width // pixels // Geometry.of(node).matrices
-        last = total - (count - 1) * chunks
-        return cls(groups, pixels, min(pixels, real_width), count, chunks, last, pixels * pitch)
+        output, tight = node.output, node.attrs.get("tight", False)
+        rows, width, pitch = as_rows(output.shape if tight else blocked(output))
+        _, real_width, channels = as_rows(output.shape)
+        pixels = 1 if tight else pixels_per_group(pitch * output.itemsize)
+        total = ceil_div(channels, CHUNK)
+        most = _MOST_RAGGED_CHUNKS if 0 < channels % CHUNK <= CHUNK // 2 else _MOST_CHUNKS
+        chunks = total if total <= most else VECTOR // CHUNK
+        number = ceil_div(total, chunks)
+        return cls(
+            groups=rows * width // pixels // Geometry.of(node).matrices,
+            pixels=pixels,
+            valid=min(pixels, real_width),
+            number=number,
+            chunks=chunks,
+            last_chunks=total - (number - 1) * chunks,
+            group_bytes=pixels * pitch * output.itemsize,
+            tight=tight,
+            sums=_sums_from(node, number),
+        )
+
+    @property
+    def unit(self) -> int:
+        """The bytes that a group's start is a multiple of."""
+        return 1 if self.tight else VECTOR
+
+    @property
+    def columns(self) -> int:
+        """The accumulators of one pixel."""
+        return self.chunks + (self.sums == "chunk")
+
+
+def has_constant_weights(node: Node) -> bool:
+    """Whether the weights can be packed at compile time."""
+    return all(t.data is not None for t in node.inputs[1:3]) and Geometry.of(node).matrices == 1
+
+
+def _sums_from(node: Node, blocks: int) -> str:
+    """Where the inputs' sums, which unsigned weights call for, are cheapest to make.
+
+    That is the last "lane" of a chunk that has one to spare, one more "chunk" of each block, or a
+    "buffer" that other kernels fill for every window, even those that a stride steps over.
+    """
+    shape = Geometry.of(node)
+    if shape.groups > 1:
+        return "chunk"
+    if not has_constant_weights(node):
+        return "buffer"
+    if blocks == 1 and shape.outputs % CHUNK:
+        return "lane"
+    adding = shape.strides[0] * shape.channels * 2.5 / VECTOR + 2 * sum(shape.window) / CHUNK
+    multiplying = blocks * shape.taps * ceil_div(shape.channels, 4) / 2
+    return "buffer" if shape.strides[1] * adding < multiplying else "chunk"

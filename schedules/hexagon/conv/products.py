@@ -1,7 +1,7 @@
 """The loop over a tile's inputs, which adds their products to its accumulators."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,30 +10,35 @@ from tvm_qcom.schedules.hexagon.layout import SLACK
 from tvm_qcom.schedules.hexagon.vectors import Vectors
 
 Sums = list[list[Expr]]
-"""The accumulators of a tile, by pixel and chunk."""
+"""The accumulators of a tile, by pixel and chunk. One that has nothing in it yet is None."""
+
+Chores = Iterator[None]
+"""Other work on the accumulators, which pauses after each instruction."""
+
+
+def load_unit(pitch: int) -> int:
+    """The bytes of input in one scalar load."""
+    return min(pitch, 8)
 
 
 class Reduction(NamedTuple):
     """Where one pixel's inputs are, which are loaded ``unit`` bytes at a time.
 
     ``loops`` holds each loop's count and step in bytes, outermost first; ``body`` has the offsets
-    that are unrolled inside them.
+    of the words of four inputs that are unrolled inside them. ``depth`` channels of a tap are read.
     """
 
     loops: tuple[tuple[int, int], ...]
     body: tuple[int, ...]
     unit: int
-
-    @property
-    def words(self) -> int:
-        """The words of four inputs in one turn of the innermost loop."""
-        return len(self.body) * self.unit // 4
+    depth: int
 
 
 class Products(NamedTuple):
     """``weights`` has ``row`` vectors for each word, of which the tile takes those in ``columns``.
 
-    ``starts`` has the offset in ``source`` of each pixel's first input.
+    ``starts`` has the offset in ``source`` of each pixel's first input. The last column leaves out
+    its first ``skipped`` words.
     """
 
     b: Builder
@@ -44,13 +49,19 @@ class Products(NamedTuple):
     weights: Vectors
     row: int
     columns: Sequence[int]
+    skipped: int
 
-    def accumulate(self, totals: Sums) -> Sums:
-        b, loops = self.b, self.reduction.loops
+    def accumulate(self, totals: Sums, chores: Chores) -> Sums:
+        """Do the chores before the loop or, if there is none, in the slots beside the products."""
+        b, (loops, body, _, _) = self.b, self.reduction
         if not loops:
-            return self._turn(totals, self.weights, 0, [])
+            self._turn(totals, self.weights, 0, [], chores)
+        for _ in chores:
+            pass
+        if not loops:
+            return totals
         cells = [[b.cell(value) for value in row] for row in totals]
-        self.weights.prepare(self.reduction.words * self.row)
+        self.weights.prepare(len(body) * self.row)
         with contextlib.ExitStack() as nest:
             offset = turn = 0
             for count, step in loops[:-1]:
@@ -61,35 +72,42 @@ class Products(NamedTuple):
             # multiplies too. A vector can be used in the packet that loads it.
             # The last turn does so too, which only a short step keeps within reach of the buffer.
             first = self.starts[:2] if step < SLACK // 2 else ()
-            ahead = [b.cell(self._load(start, offset, 0)) for start in first]
+            ahead = [b.cell(self._load(start + offset)) for start in first]
             with b.loop(count) as index:
                 offset += index * step
-                weights = self.weights.shifted(
-                    (turn * count + index) * self.reduction.words * self.row
-                )
+                weights = self.weights.shifted((turn * count + index) * len(body) * self.row)
                 totals = [[cell.get() for cell in row] for row in cells]
-                totals = self._turn(totals, weights, offset, [cell.get() for cell in ahead])
-                following = [self._load(start, offset + step, 0) for start in first]
+                self._turn(totals, weights, offset, [cell.get() for cell in ahead], chores)
+                following = [self._load(start + (offset + step)) for start in first]
                 for cell, value in zip(
                     chain(ahead, *cells), chain(following, *totals), strict=True
                 ):
                     cell.set(value)
         return [[cell.get() for cell in row] for row in cells]
 
-    def _load(self, start: Expr, offset: Expr, number: int) -> Expr:
-        _, body, unit = self.reduction
-        return self.b.load(self.source, start + offset + body[number], f"int{unit * 8}")
+    def _load(self, offset: Expr) -> Expr:
+        return self.b.load(self.source, offset, f"int{self.reduction.unit * 8}")
 
-    def _turn(self, totals: Sums, weights: Vectors, offset: Expr, ahead: Sequence[Expr]) -> Sums:
-        vrmpy = self.b.vrmpybus_acc if self.signed else self.b.vrmpyub_acc
+    def _turn(
+        self, totals: Sums, weights: Vectors, offset: Expr, ahead: Sequence[Expr], chores: Chores
+    ) -> None:
+        name, unit = "vrmpybus" if self.signed else "vrmpyub", self.reduction.unit
+        begin, add = getattr(self.b, name), getattr(self.b, f"{name}_acc")
         loaded = {(0, pixel): value for pixel, value in enumerate(ahead)}
-        for word in range(self.reduction.words):
-            number, half = divmod(word, self.reduction.unit // 4)
-            for index, column in enumerate(self.columns):
+        count = 0
+        for word, place in enumerate(self.reduction.body):
+            first = place - place % unit
+            # The last column may hold the sums, which all others wait for.
+            for index, column in [*enumerate(self.columns)][::-1][word < self.skipped :]:
                 vector = weights[word * self.row + column]
                 for pixel, row in enumerate(totals):
-                    if (number, pixel) not in loaded:
-                        loaded[number, pixel] = self._load(self.starts[pixel], offset, number)
-                    scalar = (loaded[number, pixel] >> 32 * half).astype("int32")
-                    row[index] = vrmpy(row[index], vector, scalar)
-        return totals
+                    if (first, pixel) not in loaded:
+                        loaded[first, pixel] = self._load(self.starts[pixel] + offset + first)
+                    scalar = (loaded[first, pixel] >> 8 * (place - first)).astype("int32")
+                    total = row[index]
+                    row[index] = (
+                        begin(vector, scalar) if total is None else add(total, vector, scalar)
+                    )
+                    count += 1
+                    if word and count % 2:  # One for each packet.
+                        next(chores, None)

@@ -6,7 +6,6 @@ That is inside the border of the next convolution's input, or among the channels
 import numpy as np
 
 from tvm_qcom.graph import Tensor
-from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv import kernel
 from tvm_qcom.schedules.hexagon.layout import as_rows
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
@@ -23,8 +22,8 @@ def redirect(
 ) -> bool:
     """Whether ``x`` is now written at the byte offsets ``rows``, a pixel every ``pitch`` bytes.
 
-    It is if a convolution makes it for one reader alone, and it falls on whole vectors. Unless
-    it gets ``whole_pixels``, other data lies right beside its channels.
+    It is if a convolution makes it for one reader alone, and it falls on whole vectors or is
+    tight. Unless it gets ``whole_pixels``, other data lies right beside its channels.
     """
     if x.data is not None or len(program.readers[x]) > 1 or x in program.graph.outputs:
         return False
@@ -36,17 +35,17 @@ def redirect(
         return False
     spec = launch.kernel.spec
     assert isinstance(spec, kernel.Spec)
-    pixels = spec.blocks.group_bytes // (own_pitch * x.itemsize)
+    pixels, unit = spec.blocks.group_bytes // (own_pitch * x.itemsize), spec.blocks.unit
     is_dense = pixels == 1 and own_pitch == x.shape[-1]
     fits = width == x.shape[-2] and (is_dense or (whole_pixels and pitch == own_pitch * x.itemsize))
-    if program.graph.nodes[launch.op].output is not x or "residual" in spec.parameters or not fits:
+    if program.graph.nodes[launch.op].output is not x or "residual" in spec.reads or not fits:
         return False
     places = (rows.reshape(-1, 1) + np.arange(0, width, pixels) * pitch).ravel()
-    if (places % VECTOR).any():
+    if (places % unit).any():
         return False
     program.launches[users[0]] = launch._replace(
-        kernel=launch.kernel._replace(spec=spec._replace(placed=True)),
-        reads=(*launch.reads, program.constant((places // VECTOR).astype(np.int32))),
+        kernel=launch.kernel._replace(spec=spec._replace(reads=(*spec.reads, "places"))),
+        reads=(*launch.reads, program.constant((places // unit).astype(np.int32))),
         writes=(result,),
     )
     return True

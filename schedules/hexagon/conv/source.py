@@ -42,16 +42,24 @@ def _layout(program: HexagonProgram, x: Tensor) -> Layout:
     return with_pitch(x, narrow[0]) if narrow and layout[-1] % CHUNK else aligned(x, layout)
 
 
-def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks) -> Source:
-    layout = _layout(program, x)
-    _, width, pitch = as_rows(layout)
-    source = Source(program.read(x, layout), shape.size[0], width, pitch)
-    top, left, bottom, _ = shape.padding
+def _overhang(shape: Geometry, blocks: Blocks, width: int, pitch: int) -> int:
+    """How many columns past a stored row's end the windows reach."""
     # The pixels that pad the output's rows have windows too. They may read whatever follows.
     spare = -shape.output_size[1] % (blocks.valid * shape.pool[1]) * shape.strides[1]
-    right = shape.reach - left - width + (spare if spare * pitch > SLACK // 2 else 0)
-    if not any(shape.padding) and right <= 0:
-        return source
+    return shape.reach - shape.padding[1] - width + (spare if spare * pitch > SLACK // 2 else 0)
+
+
+def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks) -> Source:
+    """The input as it is if scalar loads can read that, else in whole vectors with any border."""
+    given = program.layout(x)
+    is_loadable = as_rows(given)[2] % 8 == 0 and (given[-1] > 2 * CHUNK or blocks.sums != "buffer")
+    for layout in [given] * is_loadable + [_layout(program, x)]:
+        _, width, pitch = as_rows(layout)
+        right = _overhang(shape, blocks, width, pitch)
+        if not any(shape.padding) and right <= 0:
+            return Source(program.read(x, layout), shape.size[0], width, pitch)
+    source = Source(program.read(x, layout), shape.size[0], width, pitch)
+    top, left, bottom, _ = shape.padding
     margin = round_up(max(left, right), pixels_per_group(pitch))
     height, step = top + shape.size[0] + bottom, margin + width
     vectors = margin * pitch // VECTOR, width * pitch // VECTOR

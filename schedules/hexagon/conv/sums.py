@@ -13,7 +13,14 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.layout import CHUNK, SLACK, ceil_div, pixels_per_group
+from tvm_qcom.schedules.hexagon.layout import (
+    CHUNK,
+    NARROW,
+    SLACK,
+    ceil_div,
+    pixels_per_group,
+    round_up,
+)
 
 _AT_ONCE = 8
 _TAPS_AT_ONCE = 16
@@ -43,8 +50,15 @@ class WindowSpec(NamedTuple):
     covered: int
 
 
+def _is_unaligned(pitch: int) -> bool:
+    """Whether each pixel is loaded from its own first byte, as a group would be too large."""
+    return VECTOR % pitch != 0 and pitch % (CHUNK if pitch <= NARROW else VECTOR) != 0
+
+
 def masks(pitch: int, channels: int, factor: int) -> np.ndarray:
     """For each pixel of a group, ``factor`` on its channels. Pixels that tile a vector share."""
+    if _is_unaligned(pitch):
+        return np.pad(np.full(channels, factor, np.uint8), (0, round_up(pitch, VECTOR) - channels))
     pixels = pixels_per_group(pitch)
     mask = np.zeros((pixels, pixels, pitch), np.uint8)
     mask[range(pixels), range(pixels), :channels] = factor
@@ -58,7 +72,8 @@ def pixel_sums(spec: PixelSpec) -> Any:
         if spec.pitch >= VECTOR and spec.pixels * spec.pitch > _WORTH_PREFETCH:
             following = b.clamp((task + 1) * CHUNK, None, spec.pixels - 1)
             b.prefetch(source, following * spec.pitch, CHUNK * spec.pitch)
-        if CHUNK * spec.pitch <= SLACK:  # The last task may read whole, past the end.
+        may_read_whole = CHUNK * spec.pitch <= SLACK  # The last task does so past the end.
+        if may_read_whole and not _is_unaligned(spec.pitch):
             partial = _short_pixels(b, spec, source, mask, task)
         else:
             firsts = range(0, min(spec.pixels, CHUNK), _AT_ONCE)
@@ -68,7 +83,8 @@ def pixel_sums(spec: PixelSpec) -> Any:
     return b.finish()
 
 
-def _dot(b: Builder, signed: bool, data: Expr, mask: Expr, total: Expr = None) -> Expr:
+def dot(b: Builder, signed: bool, data: Expr, mask: Expr, total: Expr = None) -> Expr:
+    """Products of four inputs and four unsigned weights in each lane, added to any ``total``."""
     name, operands = ("vrmpybusv", (mask, data)) if signed else ("vrmpyubv", (data, mask))
     if total is None:
         return getattr(b, name)(*operands)
@@ -83,21 +99,21 @@ def _short_pixels(b: Builder, spec: PixelSpec, source: Any, mask: Any, task: Exp
         total, origin = None, (pixel % group - pixel // group) * group * pitch
         for vector in range(pixel * pitch // VECTOR, ceil_div((pixel + 1) * pitch, VECTOR)):
             data = b.load(source, start + vector * VECTOR)
-            total = _dot(b, spec.signed, data, b.load(mask, origin + vector * VECTOR), total)
+            total = dot(b, spec.signed, data, b.load(mask, origin + vector * VECTOR), total)
         partial.append(total)
     return partial
 
 
 def _long_pixels(b: Builder, spec: PixelSpec, source: Any, mask: Any, first: Expr) -> Expr:
     pixels = [first + i for i in range(min(spec.pixels, _AT_ONCE))]
-    if -spec.pixels % CHUNK * spec.pitch > SLACK:
+    if -spec.pixels % CHUNK * spec.pitch > SLACK - VECTOR:
         pixels = [b.let(tirx.min(pixel, spec.pixels - 1)) for pixel in pixels]
     totals = [b.cell(b.splat(0)) for _ in pixels]
-    with b.loop(spec.pitch // VECTOR) as i:
+    with b.loop(ceil_div(spec.pitch, VECTOR)) as i:
         factors = b.load(mask, i * VECTOR)
         for pixel, total in zip(pixels, totals, strict=True):
             data = b.load(source, pixel * spec.pitch + i * VECTOR)
-            total.set(_dot(b, spec.signed, data, factors, total.get()))
+            total.set(dot(b, spec.signed, data, factors, total.get()))
     return _tree(b, ([total.get() for total in totals] * _AT_ONCE)[:_AT_ONCE])
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
-from tvm_qcom.schedules.hexagon.conv.products import Reduction
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div
+from tvm_qcom.schedules.hexagon.conv.products import Reduction, load_unit
+from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, round_up
 
 _ACCUMULATORS = 24
 _POINTERS = 8
-_TILE_PACKETS, _TASK_PACKETS = 14, 30
+_UNROLLED_BYTES = 20
+_TILE_PACKETS, _TASK_PACKETS = 24, 30
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,13 @@ class Knobs:
 
 def most_groups(shape: Geometry, blocks: Blocks) -> int:
     """How many groups the registers hold."""
-    pooled, columns = math.prod(shape.pool), blocks.chunks + (shape.groups > 1)
-    return min(_ACCUMULATORS // (blocks.valid * pooled * columns), _POINTERS, blocks.groups)
+    each = blocks.valid * math.prod(shape.pool) * blocks.columns
+    return min(_ACCUMULATORS // each, _POINTERS, blocks.groups)
 
 
 def candidates(shape: Geometry, blocks: Blocks, threads: int) -> list[Knobs]:
     """The tiles that fit in the registers, those with the fewest estimated packets first."""
-    columns = blocks.chunks + (shape.groups > 1)
+    columns = blocks.columns
     words = shape.taps * ceil_div(shape.channels // shape.groups, 4)
     most = max(most_groups(shape, blocks), 1)
 
@@ -53,10 +54,10 @@ def candidates(shape: Geometry, blocks: Blocks, threads: int) -> list[Knobs]:
     return list(itertools.starmap(Knobs, settings))
 
 
-def reduction(
-    shape: Geometry, width: int, pitch: int, depth: int, unit: int, unroll: int
-) -> Reduction:
-    """The fewest loops that visit a window's inputs. Short ones are unrolled."""
+def reduction(shape: Geometry, width: int, pitch: int, channels: int, unroll: int) -> Reduction:
+    """The fewest loops that visit ``channels`` of each tap of a window. Short ones are unrolled."""
+    unit = load_unit(pitch)
+    depth = round_up(channels, unit)
     rows = shape.window[0], shape.dilation[0] * width * pitch
     columns = shape.window[1], shape.dilation[1] * pitch
     loops = [(depth // unit, unit)]
@@ -65,16 +66,20 @@ def reduction(
             loops[0] = count * loops[0][0], loops[0][1]
         elif count > 1:
             loops.insert(0, (count, step))
-    body = [0]
-    while loops and len(body) * loops[-1][0] * unit <= 20 * unroll:
+    loads = [0]
+    while loops and len(loads) * loops[-1][0] * unit <= _UNROLLED_BYTES * unroll:
         count, step = loops.pop()
-        body = [i * step + offset for i in range(count) for offset in body]
-    if loops and len(body) == 1:
+        loads = [i * step + offset for i in range(count) for offset in loads]
+    if loops and len(loads) == 1:
         count, step = loops.pop()
         factor = max(n for n in range(1, unroll + 1) if count % n == 0)
         loops.append((count // factor, step * factor))
-        body = [i * step for i in range(factor)]
-    return Reduction(tuple(loops), tuple(body), unit)
+        loads = [i * step for i in range(factor)]
+    words = [offset + i for offset in loads for i in range(0, unit, 4)]
+    if len(loads) * unit % depth == 0:  # Whole taps, so a word of nothing but padding can go.
+        wanted = round_up(channels, 4)
+        words, depth = [word for i, word in enumerate(words) if 4 * i % depth < wanted], wanted
+    return Reduction(tuple(loops), tuple(words), unit, depth)
 
 
 def split(shape: Geometry, blocks: Blocks, knobs: Knobs, threads: int) -> tuple[int, bool]:

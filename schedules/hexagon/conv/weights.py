@@ -13,24 +13,20 @@ from tvm import tirx
 
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
+from tvm_qcom.schedules.hexagon.conv import tail
+from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, round_up
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Kernel
 
 
 class Packed(NamedTuple):
-    """A block has ``words`` words, for ``depth`` channels of each tap.
-
-    In a grouped convolution a block reads the channels from its entry in ``firsts``, and has one
-    more chunk, which adds up those inputs.
-    """
+    """A block has ``words`` words. ``tail`` holds the weights that ``tail.products`` reads."""
 
     weights: Buffer
     bias: Buffer
     words: int
-    depth: int
-    firsts: np.ndarray | None = None
+    tail: Buffer | None = None
 
 
 def zero_points(weights: Tensor) -> np.ndarray:
@@ -45,52 +41,53 @@ def sum_factor(weights: Tensor) -> int:
     return int(points[0]) if len(points) == 1 else 1
 
 
-def is_constant(node: Node) -> bool:
-    """Whether the weights can be packed at compile time."""
-    return all(t.data is not None for t in node.inputs[1:3]) and Geometry.of(node).matrices == 1
+def channels_read(node: Node, blocks: Blocks, unit: int) -> tuple[np.ndarray, int]:
+    """Each block's first input channel, and how many it reads from there, ``unit`` at a time."""
+    shape, lanes = Geometry.of(node), blocks.chunks * CHUNK
+    if shape.groups == 1:
+        count = shape.channels if has_constant_weights(node) else round_up(shape.channels, unit)
+        return np.zeros(blocks.number, int), count
+    starts = _group_starts(shape)
+    firsts = starts[::lanes] // unit * unit
+    furthest = (starts - firsts.repeat(lanes)[: shape.outputs]).max()
+    return firsts, int(furthest) + shape.channels // shape.groups
 
 
-def pack(program: HexagonProgram, node: Node, blocks: Blocks, unit: int) -> Packed:
-    """Pack for a kernel that loads ``unit`` bytes of input at a time."""
-    return (_pack_now if is_constant(node) else _pack_later)(program, node, blocks, unit)
+def _group_starts(shape: Geometry) -> np.ndarray:
+    """The first input channel of each output channel."""
+    group = np.arange(shape.outputs) // (shape.outputs // shape.groups)
+    return group * (shape.channels // shape.groups)
 
 
-def _pack_now(program: HexagonProgram, node: Node, blocks: Blocks, unit: int) -> Packed:
+def pack_constants(
+    program: HexagonProgram, node: Node, blocks: Blocks, firsts: np.ndarray, depth: int, rest: int
+) -> Packed:
+    """Pack for blocks that read ``depth`` channels from ``firsts``, and a tail of ``rest``."""
     x, w, shape = *node.inputs[:2], Geometry.of(node)
     values = np.asarray(w.data).reshape(shape.outputs, shape.taps, -1).view(np.uint8)
     values = values ^ np.uint8(0x80 * (w.dtype == "int8"))
     centred = values.sum((1, 2), np.int64) - values[0].size * zero_points(w)
     bias = (node.inputs[2].data if node.inputs[2:] else 0) - x.zero_point * centred
-    lanes, firsts = blocks.chunks * CHUNK, None
-    if shape.groups > 1:
-        values, firsts = _spread_groups(values, shape, lanes, unit, zero_points(w), sum_factor(w))
-    else:
-        spare = blocks.number * lanes - shape.outputs, 0, -shape.channels % unit
-        values = np.pad(values, [(0, count) for count in spare])
-    words = (
-        np.ascontiguousarray(values).view(np.uint32).reshape(blocks.number, -1, values[0].size // 4)
+    bias = np.pad(bias, (0, blocks.number * blocks.chunks * CHUNK - shape.outputs))
+
+    # Lanes past the outputs add up the inputs. Other groups' inputs get weights that mean zero.
+    lanes, each = blocks.chunks * CHUNK, values.shape[2]
+    size = blocks.number, blocks.columns * CHUNK, shape.taps, depth
+    dense = np.full(size, sum_factor(w), np.uint8)
+    points = np.broadcast_to(zero_points(w), shape.outputs)
+    for output, start in enumerate(_group_starts(shape)):
+        block, lane = divmod(output, lanes)
+        dense[block, lane] = points[output]
+        dense[block, lane, :, start - firsts[block] :][:, :each] = values[output]
+    for block, first in enumerate(firsts):
+        dense[block, :, :, shape.channels - first :] = 0
+    words = dense.view(np.uint32).reshape(*size[:2], -1)
+    return Packed(
+        weights=program.constant(words.transpose(0, 2, 1)),
+        bias=program.constant(bias.astype(np.int32)),
+        words=words.shape[2],
+        tail=program.constant(tail.pack(dense[0, :, 0], rest)) if rest else None,
     )
-    packed = program.constant(words.transpose(0, 2, 1))
-    bias = np.pad(bias, (0, blocks.number * lanes - shape.outputs)).astype(np.int32)
-    return Packed(packed, program.constant(bias), words.shape[2], values.shape[2], firsts)
-
-
-def _spread_groups(
-    values: np.ndarray, shape: Geometry, lanes: int, unit: int, points: np.ndarray, factor: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Dense weights for each block, over the input channels that its groups read."""
-    each, outputs = values.shape[2], np.arange(shape.outputs)
-    starts = outputs // (shape.outputs // shape.groups) * each
-    firsts = starts[::lanes] // unit * unit
-    offsets = starts - firsts[outputs // lanes]
-    depth = round_up(int(offsets.max()) + each, unit)
-    real = (firsts[:, None] + np.arange(depth) < shape.channels)[:, None, None]
-    dense = np.full((len(firsts), lanes + CHUNK, shape.taps, depth), factor, np.uint8)
-    for output, point in enumerate(np.broadcast_to(points, shape.outputs)):
-        row = dense[divmod(output, lanes)]
-        row[:] = point
-        row[:, offsets[output] :][:, :each] = values[output]
-    return (dense * real).reshape(-1, shape.taps, depth), firsts
 
 
 class Spec(NamedTuple):
@@ -107,9 +104,10 @@ class Spec(NamedTuple):
     correction: int
 
 
-def _pack_later(program: HexagonProgram, node: Node, blocks: Blocks, unit: int) -> Packed:
+def pack_on_device(program: HexagonProgram, node: Node, blocks: Blocks, depth: int) -> Packed:
+    """Launch the packing of weights that arrive at run time, with ``depth`` channels a tap."""
     x, w, shape = *node.inputs[:2], Geometry.of(node)
-    depth, lanes = round_up(shape.channels, unit), blocks.number * blocks.chunks * CHUNK
+    lanes = blocks.number * blocks.chunks * CHUNK
     length = shape.taps * depth
     mask = np.tile(np.arange(depth) < shape.channels, shape.taps).astype(np.uint8) * np.uint8(255)
     mask = np.pad(mask, (0, -length % VECTOR))
@@ -123,7 +121,7 @@ def _pack_later(program: HexagonProgram, node: Node, blocks: Blocks, unit: int) 
     packed = Buffer(shape.matrices * lanes * mask.size), Buffer(shape.matrices * lanes * 4)
     reads = [program.read(w, (*w.shape[:-1], depth)), bias, program.constant(mask)]
     program.launch(Kernel(pack_weights, spec), reads, packed)
-    return Packed(*packed, mask.size // 4, depth)
+    return Packed(*packed, mask.size // 4)
 
 
 def pack_weights(spec: Spec) -> Any:

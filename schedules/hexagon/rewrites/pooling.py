@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from tvm_qcom.graph import Graph, Node
 from tvm_qcom.graph.fixed_point import output_range
+from tvm_qcom.graph.rewrite import merge_pairs
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.conv import Conv, tiling
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
@@ -18,19 +19,13 @@ from tvm_qcom.schedules.hexagon.layout import SMALL_PITCHES
 
 
 def fuse_pools(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
-    readers = graph.sole_consumers()
-    fused: dict[Node, Node | None] = {}
-    for conv in graph.nodes:
-        pool = readers.get(conv.output)
-        if conv.op != "conv2d" or not pool or pool.op != "max_pool2d" or "add" in conv.attrs:
-            continue
-        if (
-            isinstance(family_of(conv), Conv)
-            and family_of(pool).fuses
-            and (both := _fuse(conv, pool))
-        ):
-            fused |= {conv: both, pool: None}
-    return replace(graph, nodes=[new for node in graph.nodes if (new := fused.get(node, node))])
+    def merge(conv: Node, pool: Node) -> Node | None:
+        if (conv.op, pool.op) != ("conv2d", "max_pool2d") or conv.attrs.keys() & {"add", "pool"}:
+            return None
+        is_ours = isinstance(family_of(conv), Conv) and family_of(pool).fuses
+        return _fuse(conv, pool) if is_ours else None
+
+    return merge_pairs(graph, merge)
 
 
 def _fuse(conv: Node, pool: Node) -> Node | None:
@@ -42,9 +37,5 @@ def _fuse(conv: Node, pool: Node) -> Node | None:
         return None
     low, high = output_range(pool)
     clamp = tuple(min(max(end, low), high) for end in output_range(conv))
-    attrs, names = (
-        conv.attrs | {"pool": window, "clamp": clamp},
-        [*conv.fused, pool.name, *pool.fused],
-    )
-    both = Node(conv.op, conv.inputs, pool.outputs, attrs, conv.name, names)
+    both = replace(conv, outputs=pool.outputs, attrs=conv.attrs | {"pool": window, "clamp": clamp})
     return both if tiling.most_groups(Geometry.of(both), Blocks.of(both)) else None

@@ -1,0 +1,40 @@
+"""Has a wide 8-bit convolution write without padding where that would only be copied away.
+
+That is at the model's outputs, before ops that read plain rows, and among the channels of a concat.
+Its stores are then unaligned, which with few channels costs more than the copy.
+
+before: concat(conv2d(x, w[136], bias), y)
+after:  concat(conv2d(x, w[136], bias, tight=True), y)
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tvm_qcom.graph import Graph, Node
+from tvm_qcom.schedules.family import Family
+from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.conv import Conv
+from tvm_qcom.schedules.hexagon.layout import CHUNK, as_rows, blocked
+from tvm_qcom.schedules.hexagon.repitch import WANT_PLAIN
+
+
+def write_tight(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
+    readers, sole = graph.consumers(), graph.sole_consumers()
+
+    def pays(node: Node) -> bool:
+        y = node.output
+        if not isinstance(family_of(node), Conv) or "add" in node.attrs:
+            return False
+        if as_rows(y.shape)[2] * y.itemsize <= VECTOR - CHUNK:
+            return False
+        if (reader := sole.get(y)) and _joins_channels(reader):
+            return any(part.shape[-1] * y.itemsize % VECTOR for part in reader.inputs)
+        is_copied = all(reader.op in WANT_PLAIN for reader in readers.get(y, ()))
+        return is_copied and blocked(y) != y.shape
+
+    nodes = [replace(n, attrs=n.attrs | {"tight": True}) if pays(n) else n for n in graph.nodes]
+    return replace(graph, nodes=nodes)
+
+
+def _joins_channels(node: Node) -> bool:
+    return node.op == "concat" and node.attrs["axis"] in (-1, len(node.output.shape) - 1)
