@@ -16,11 +16,19 @@ Layout = TypeVar("Layout", bound=Hashable)
 
 @dataclass(eq=False)
 class Buffer:
-    """Device memory. ``data`` makes it a constant; ``layout`` is the one that it was made for."""
+    """Device memory. ``data`` makes it a constant; ``layout`` is the one that it was made for.
+
+    One that is ``within`` another is the part of it from that offset.
+    """
 
     nbytes: int
     layout: Any = None
     data: np.ndarray | None = field(default=None, repr=False)
+    within: "tuple[Buffer, int] | None" = None
+
+    @property
+    def whole(self) -> "Buffer":
+        return self.within[0] if self.within else self
 
 
 class Kernel(NamedTuple):
@@ -50,6 +58,7 @@ class Program(abc.ABC, Generic[Layout]):
         self._copies: dict[Tensor, dict[Layout, Buffer]] = {}
         self.inputs = [self.write(tensor, self.plain(tensor)) for tensor in graph.inputs]
         self.outputs: list[Buffer] = []
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._op = 0
 
     @abc.abstractmethod
@@ -96,17 +105,33 @@ class Program(abc.ABC, Generic[Layout]):
         """Call a kernel, whose parameters are ``reads`` and then ``writes``."""
         self.launches.append(Launch(kernel, tuple(reads), tuple(writes), self._op))
 
+    def work_on(self, node: Node) -> None:
+        """Count the launches that follow as this node's."""
+        self._op = self._positions[node]
+
+    def lower_node(self, node: Node, part: Node | None = None) -> None:
+        """Add the launches of a node, or of a ``part`` that does some of its work."""
+        self.work_on(node)
+        choice = self.choices[self._op]
+        choice.family.lower(part or node, choice.knobs, self)
+
+    def lower_nodes(self) -> None:
+        for node in self.graph.nodes:
+            self.lower_node(node)
+
     def lower(self, choose: Callable[[Node], Choice]) -> None:
         """Lower every node, and leave each output in a plain buffer of its own."""
-        for position, node in enumerate(self.graph.nodes):
-            self._op = position
-            self.choices.append(choice := choose(node))
-            choice.family.lower(node, choice.knobs, self)
-        index = {t: i for i, node in enumerate(self.graph.nodes) for t in node.outputs}
+        self.choices = [choose(node) for node in self.graph.nodes]
+        self.lower_nodes()
+        producers = self.graph.producers()
+        divided = {
+            b.whole for launch in self.launches for b in (*launch.reads, *launch.writes) if b.within
+        }
         for tensor in self.graph.outputs:
-            self._op = index.get(tensor, self._op)
+            if tensor in producers:
+                self.work_on(producers[tensor])
             buffer = self.read(tensor, self.plain(tensor))
-            if buffer.data is not None or buffer in self.inputs or buffer in self.outputs:
+            if buffer.data is not None or buffer in {*self.inputs, *self.outputs, *divided}:
                 source, buffer = buffer, Buffer(tensor.nbytes, self.plain(tensor))
                 self.convert(tensor, buffer.layout, source, buffer)
             self.outputs.append(buffer)
@@ -115,7 +140,7 @@ class Program(abc.ABC, Generic[Layout]):
         """The first and last launch that use each buffer that is no input, output or constant."""
         spans: dict[Buffer, tuple[int, int]] = {}
         for index, launch in enumerate(self.launches):
-            for buffer in (*launch.reads, *launch.writes):
+            for buffer in (part.whole for part in (*launch.reads, *launch.writes)):
                 if buffer.data is None and buffer not in self.inputs and buffer not in self.outputs:
                     spans[buffer] = (spans.get(buffer, (index,))[0], index)
         return spans

@@ -11,6 +11,7 @@ from tests import dsp
 from tests.dsp import random_array
 from tvm_qcom.graph import Graph, Node, Quant, Tensor, arithmetic, constant, fixed_point
 
+INPUT_SCALE = 0.03
 _names = (f"t{number}" for number in itertools.count())
 
 
@@ -29,7 +30,7 @@ def linear(
     per_channel=True, asymmetric=False, constant_weights=True, rounding="twice", **attrs,
 ):  # fmt: skip
     """A convolution or matmul whose scales spread its results over the output's range."""
-    x = tensor(x_shape, dtype, 0.03, random_array(rng, (), dtype))
+    x = tensor(x_shape, dtype, INPUT_SCALE, random_array(rng, (), dtype))
     count = w_shape[0] if per_channel and op != "batch_matmul" else 1
     scales = np.float32(rng.uniform(0.002, 0.02, count))
     centre = 128 * (weights == "uint8")
@@ -71,6 +72,18 @@ def conv(
 
 def dense(rng, rows, depth, outputs, **options):
     return linear(rng, "dense", (rows, depth), (outputs, depth), (rows, outputs), **options)
+
+
+def chained(*graphs):
+    """One-op graphs in a row. Each input takes the quantization of the output that feeds it."""
+    for first, second in itertools.pairwise(graphs):
+        second.inputs[0].quant = first.outputs[0].quant
+        first.nodes[0].outputs = second.inputs
+    nodes = [graph.nodes[0] for graph in graphs]
+    for before, node in itertools.pairwise(nodes):  # Keep the results spread over their range.
+        y, grown = node.output, before.output.scale / INPUT_SCALE
+        y.quant = tensor((), y.dtype, y.scale * grown / 2, y.zero_point).quant
+    return Graph(graphs[0].inputs, graphs[-1].outputs, nodes)
 
 
 def check(graphs, rng, target="hexagon"):

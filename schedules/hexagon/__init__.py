@@ -3,11 +3,13 @@
 from tvm_qcom.graph import Graph, Node
 from tvm_qcom.schedules.family import Family, Tuner, choose
 from tvm_qcom.schedules.hexagon import conv, depthwise, generic, movement, qfloat
+from tvm_qcom.schedules.hexagon.bands import BandedProgram
 from tvm_qcom.schedules.hexagon.elementwise import convert, pairwise, selection, table, words
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
 from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float
 from tvm_qcom.schedules.hexagon.rewrites import (
+    few_inputs,
     operands,
     pooling,
     residual,
@@ -51,6 +53,7 @@ def prepare(graph: Graph, target: Target, *, precision: str = "fp32") -> Graph:
     def family_of(node: Node) -> Family:
         return choose(node, target, FAMILIES, GENERIC, None).family
 
+    graph = few_inputs.fill_words(graph, family_of)
     graph = residual.fuse_residuals(graph, family_of)
     graph = pooling.fuse_pools(graph, family_of)
     return tight.write_tight(graph, family_of)
@@ -60,6 +63,6 @@ def lower(
     graph: Graph, target: Target, *, precision: str = "fp32", tuner: Tuner | None = None
 ) -> HexagonProgram:
     """Choose a schedule for each node, and list the launches."""
-    program = HexagonProgram(prepare(graph, target, precision=precision), target, precision)
+    program = BandedProgram(prepare(graph, target, precision=precision), target, precision)
     program.lower(lambda node: choose(node, target, FAMILIES, GENERIC, tuner))
     return program

@@ -38,6 +38,11 @@ def pixels_per_group(pitch_bytes: int) -> int:
     return VECTOR // math.gcd(pitch_bytes, VECTOR)
 
 
+def small_pitch(channels: int) -> int | None:
+    """The least pitch at which several pixels fill a chunk, if so few channels allow one."""
+    return next((pitch for pitch in SMALL_PITCHES if pitch >= channels), None)
+
+
 def with_pitch(tensor: Tensor, pitch: int) -> Layout:
     """The layout with the given pitch whose rows are whole vectors."""
     if len(tensor.shape) < 2:
@@ -53,6 +58,12 @@ def blocked(tensor: Tensor) -> Layout:
     if channels <= NARROW and not wastes_pixels:
         return narrow
     return with_pitch(tensor, round_up(channels, max(CHUNK, VECTOR // tensor.itemsize)))
+
+
+def compact(tensor: Tensor) -> Layout:
+    """The blocked layout, or that of a small pitch."""
+    pitch = small_pitch(as_rows(tensor.shape)[2])
+    return with_pitch(tensor, pitch) if pitch else blocked(tensor)
 
 
 def aligned(tensor: Tensor, layout: Layout) -> Layout:

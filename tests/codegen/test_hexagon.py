@@ -7,9 +7,8 @@ import pytest
 
 import tvm_qcom
 from tvm_qcom import Error, storage, workloads
-from tvm_qcom.artifact.hexagon import Arg, Step
 from tvm_qcom.codegen import arena
-from tvm_qcom.codegen.hexagon import clang, lookahead, stalls, traffic
+from tvm_qcom.codegen.hexagon import clang, lookahead, stalls
 
 KIB = 1 << 10
 
@@ -50,13 +49,6 @@ def test_stalls_are_weighted_by_trips_and_wrap_around_a_loop():
     head = assembly(["loop0(.LBB0_1,#100)"]) + ".LBB0_1: // =>This Inner Loop Header: Depth=1\n"
     loop = assembly(["v2.w = vasr(v1.w,r0)"], ["v1 = vmem(r1++#1)"])
     assert stalls.stall_share(head + loop) == 100 / 201
-
-
-def test_traffic_counts_what_does_not_stay_in_the_cache():
-    x, y = Arg("input", 0, 64 * KIB), Arg("arena", 0, 64 * KIB)
-    steps = [Step(0, 1, (x, y)), Step(0, 1, (y, Arg("output", 0, 64 * KIB)))]
-    assert traffic.dram_bytes(steps, [1, 1], 256 * KIB) == [64 * KIB, 0]
-    assert sum(traffic.dram_bytes(steps, [1, 1], 4 * KIB)) == 252 * KIB
 
 
 def test_a_prefetch_goes_into_a_free_slot_once_for_each_line():

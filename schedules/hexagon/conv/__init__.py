@@ -1,6 +1,7 @@
 """8-bit convolutions, dense layers and batch matmuls. ``kernel`` explains the tile."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Conv(Family):
 
     def candidates(self, node: Node, target: Target) -> Sequence[tiling.Knobs]:
         folded = folding.fold(node)[0]
-        return tiling.candidates(Geometry.of(folded), Blocks.of(folded), target.hvx_units)
+        return tiling.candidates(Geometry.of(folded), Blocks.of(folded), target)
 
     def lower(self, node: Node, knobs: tiling.Knobs, program: HexagonProgram) -> None:
         folded, layout = folding.fold(node)
@@ -76,6 +77,7 @@ class Conv(Family):
         if add:
             reads["residual"] = program.read(add.inputs[1], layout)
 
+        knobs = replace(knobs, tile=min(knobs.tile, blocks.groups))  # A band has fewer.
         bands, weights_outer = tiling.split(shape, blocks, knobs, program.target.hvx_units)
         spec = kernel.Spec(
             reads=tuple(reads),

@@ -8,16 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_qcom.graph import Node
+from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.graph.ir import rearranged
 from tvm_qcom.schedules.hexagon.conv.geometry import has_constant_weights
 from tvm_qcom.schedules.hexagon.layout import (
     CHUNK,
-    SMALL_PITCHES,
     Layout,
     blocked,
     ceil_div,
+    round_up,
+    small_pitch,
     with_pitch,
 )
 
@@ -25,26 +26,36 @@ from tvm_qcom.schedules.hexagon.layout import (
 def fold(node: Node) -> tuple[Node, Layout]:
     """The node to compute, and the layout in which it leaves the given node's output."""
     output, attrs = node.output, node.attrs
-    pitch = next((pitch for pitch in SMALL_PITCHES if pitch >= output.shape[-1]), CHUNK)
-    count = CHUNK // pitch
     if attrs.get("tight"):
         return node, output.shape
-    is_plain = node.op == "conv2d" and attrs["groups"] == attrs["dilation"][1] == 1
-    if count == 1 or not is_plain or not output.quant or not has_constant_weights(node):
+    pitch = small_pitch(output.shape[-1]) or CHUNK
+    count = CHUNK // pitch
+    if count == 1 or not can_widen(node) or not output.quant or output.shape[2] < 4 * count:
         return node, blocked(output)
-    if output.shape[2] < 4 * count:
-        return node, blocked(output)
-    (x, w, bias, *rest), stride = node.inputs, attrs["strides"][1]
-    channels = np.tile(np.arange(pitch).clip(max=w.shape[0] - 1), count)
-    wide = np.empty((CHUNK, w.shape[1], w.shape[2] + (count - 1) * stride, w.shape[3]), w.dtype)
+    inputs = [node.inputs[0], *widen(node, count, pitch), *node.inputs[3:]]
+    folded = replace(output, shape=(*output.shape[:2], ceil_div(output.shape[2], count), CHUNK))
+    attrs = attrs | {"strides": (attrs["strides"][0], attrs["strides"][1] * count)}
+    return Node(node.op, inputs, [folded], attrs), with_pitch(output, pitch)
+
+
+def can_widen(node: Node) -> bool:
+    is_plain = node.op == "conv2d" and node.attrs["groups"] == node.attrs["dilation"][1] == 1
+    return is_plain and has_constant_weights(node)
+
+
+def widen(node: Node, count: int, pitch: int, multiple: int = 1) -> tuple[Tensor, Tensor]:
+    """The weights and bias that compute ``count`` pixels at once, each in ``pitch`` channels.
+
+    The window's width is rounded up to a ``multiple``.
+    """
+    (_, w, bias, *_), stride = node.inputs, node.attrs["strides"][1]
+    outputs, height, width, depth = w.shape
+    channels = np.tile(np.arange(pitch).clip(max=outputs - 1), count)
+    reach = round_up(width + (count - 1) * stride, multiple)
+    wide = np.empty((len(channels), height, reach, depth), w.dtype)
     wide[:] = channel_parameters(w)[1].take(channels, mode="clip").reshape(-1, 1, 1, 1)
     for lane, channel in enumerate(channels):
-        wide[lane, :, lane // pitch * stride :][:, : w.shape[2]] = np.asarray(w.data)[channel]
-    inputs = [
-        x,
-        rearranged(w, wide, channels),
-        rearranged(bias, np.asarray(bias.data)[channels], channels),
-    ]
-    folded = replace(output, shape=(*output.shape[:2], ceil_div(output.shape[2], count), CHUNK))
-    attrs = attrs | {"strides": (attrs["strides"][0], stride * count)}
-    return Node(node.op, [*inputs, *rest], [folded], attrs), with_pitch(output, pitch)
+        wide[lane, :, lane // pitch * stride :][:, :width] = np.asarray(w.data)[channel]
+    return rearranged(w, wide, channels), rearranged(
+        bias, np.asarray(bias.data)[channels], channels
+    )

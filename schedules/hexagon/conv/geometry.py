@@ -74,16 +74,17 @@ class Blocks(NamedTuple):
 
     @classmethod
     def of(cls, node: Node) -> "Blocks":
-        output, tight = node.output, node.attrs.get("tight", False)
+        shape, output, tight = Geometry.of(node), node.output, node.attrs.get("tight", False)
         rows, width, pitch = as_rows(output.shape if tight else blocked(output))
         _, real_width, channels = as_rows(output.shape)
         pixels = 1 if tight else pixels_per_group(pitch * output.itemsize)
         total = ceil_div(channels, CHUNK)
         most = _MOST_RAGGED_CHUNKS if 0 < channels % CHUNK <= CHUNK // 2 else _MOST_CHUNKS
-        chunks = total if total <= most else VECTOR // CHUNK
+        is_simple = shape.groups == 1 and shape.pool == (1, 1)
+        chunks = total if pixels > 1 or (is_simple and total <= most) else min(total, 4)
         number = ceil_div(total, chunks)
         return cls(
-            groups=rows * width // pixels // Geometry.of(node).matrices,
+            groups=rows * width // pixels // shape.matrices,
             pixels=pixels,
             valid=min(pixels, real_width),
             number=number,

@@ -25,7 +25,7 @@ def redirect(
     It is if a convolution makes it for one reader alone, and it falls on whole vectors or is
     tight. Unless it gets ``whole_pixels``, other data lies right beside its channels.
     """
-    if x.data is not None or len(program.readers[x]) > 1 or x in program.graph.outputs:
+    if x.data is not None or len(program.readers.get(x, ())) != 1 or x in program.graph.outputs:
         return False
     source, (_, width, own_pitch) = program.read(x, program.layout(x)), as_rows(program.layout(x))
     users = [

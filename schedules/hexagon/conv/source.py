@@ -12,14 +12,13 @@ from tvm_qcom.schedules.hexagon.conv.redirect import redirect
 from tvm_qcom.schedules.hexagon.layout import (
     CHUNK,
     SLACK,
-    SMALL_PITCHES,
     Layout,
     aligned,
     as_rows,
     ceil_div,
+    compact,
     pixels_per_group,
     round_up,
-    with_pitch,
 )
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Kernel
@@ -38,8 +37,7 @@ class Source(NamedTuple):
 def _layout(program: HexagonProgram, x: Tensor) -> Layout:
     """The input's layout if it will do, else the nearest that will."""
     layout = program.layout(x)
-    narrow = [pitch for pitch in SMALL_PITCHES if pitch >= x.shape[-1]]
-    return with_pitch(x, narrow[0]) if narrow and layout[-1] % CHUNK else aligned(x, layout)
+    return compact(x) if layout[-1] % CHUNK else aligned(x, layout)
 
 
 def _overhang(shape: Geometry, blocks: Blocks, width: int, pitch: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
 from tvm_qcom.schedules.hexagon.conv.products import Reduction, load_unit
 from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, round_up
+from tvm_qcom.targets import Target
 
 _ACCUMULATORS = 24
 _POINTERS = 8
@@ -35,9 +36,9 @@ def most_groups(shape: Geometry, blocks: Blocks) -> int:
     return min(_ACCUMULATORS // each, _POINTERS, blocks.groups)
 
 
-def candidates(shape: Geometry, blocks: Blocks, threads: int) -> list[Knobs]:
+def candidates(shape: Geometry, blocks: Blocks, target: Target) -> list[Knobs]:
     """The tiles that fit in the registers, those with the fewest estimated packets first."""
-    columns = blocks.columns
+    columns, threads = blocks.columns, target.hvx_units
     words = shape.taps * ceil_div(shape.channels // shape.groups, 4)
     most = max(most_groups(shape, blocks), 1)
 
@@ -50,7 +51,10 @@ def candidates(shape: Geometry, blocks: Blocks, threads: int) -> list[Knobs]:
         return (tiles + idle) * (words * step + pixels * columns * 3 + _TILE_PACKETS)
 
     tiles = sorted(range(most, 0, -1), key=packets)
-    settings = itertools.product(tiles, (8, 4, 2, 1), (128, 64, 256), (True, False))
+    share = target.l2_bytes // threads >> 10  # Half is left for what passes through.
+    settings = itertools.product(
+        tiles, (8, 4, 2, 1), (share // 2, share // 4, share), (True, False)
+    )
     return list(itertools.starmap(Knobs, settings))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.dsp import side_by_side
-from tests.int8_graphs import check, conv, one_op, tensor
+from tests.int8_graphs import chained, check, conv, one_op, tensor
 from tvm_qcom import targets
 from tvm_qcom.graph import Graph
 from tvm_qcom.schedules import hexagon
@@ -45,12 +45,7 @@ def test_a_convolution_writes_inside_the_border_of_the_next():
     rng, graphs = np.random.default_rng(1), []
     for shape in ((2, 5, 7, 200), (1, 6, 8, 64), (1, 3, 32, 16), (1, 5, 7, 32)):
         first, second = conv(rng, (*shape[:3], 8), shape[3]), conv(rng, shape, 32, **SAME)
-        first.outputs[0].quant = replace(
-            first.outputs[0].quant, zero_points=(second.inputs[0].zero_point,)
-        )
-        second.inputs[0].quant = first.outputs[0].quant
-        first.nodes[0].outputs = second.inputs
-        graphs.append(joined(first, second))
+        graphs.append(chained(first, second))
     copies = [
         len(launch.reads) > 1
         for launch in launches(graphs)
@@ -62,7 +57,7 @@ def test_a_convolution_writes_inside_the_border_of_the_next():
 
 def test_convolutions_write_into_their_concat():
     rng, graphs = np.random.default_rng(2), []
-    for axis, channels in ((3, (128, 256)), (1, (128, 128)), (3, (40, 88, 128, 24))):
+    for axis, channels in ((3, (128, 256)), (1, (128, 128)), (3, (104, 131)), (3, (40, 128, 24))):
         parts = [conv(rng, (1, 3, 5, 8), count) for count in channels]
         outputs = [part.outputs[0] for part in parts]
         for y in outputs:
@@ -70,7 +65,7 @@ def test_convolutions_write_into_their_concat():
         shape = np.concatenate([np.empty(y.shape) for y in outputs], axis).shape
         graphs.append(joined(*parts, one_op("concat", outputs, like(outputs[0], shape), axis=axis)))
     concats = [op for op in check(graphs, rng).ops if op["op"] == "concat"]
-    assert [bool(op["steps"]) for op in concats] == [False, False, True]
+    assert [bool(op["steps"]) for op in concats] == [False, False, False, True]
 
 
 def launches(graphs):

@@ -51,6 +51,22 @@ def random_few_outputs(rng):
     return conv(rng, shape, pick(rng, 1, 4, 7, 12, 16), **attrs, **arithmetic(rng))
 
 
+def random_few_inputs(rng):
+    size, stride = pick(rng, (5, 5), (3, 9), (1, 40)), int(rng.integers(1, 6))
+    shape = pick(rng, 1, 2), *(n + int(rng.integers(30)) for n in size), pick(rng, 1, 1, 2)
+    attrs = {
+        "strides": (pick(rng, 1, 2), stride),
+        "padding": tuple(rng.integers(3, size=4).tolist()),
+    }
+    return conv(rng, shape, pick(rng, 5, 8, 32, 40), size, **attrs, **arithmetic(rng))
+
+
+def random_tail(rng):
+    """So few pixels keep the unrolled tile, and its compile time, small."""
+    channels, outputs = pick(rng, 128, 137, 260), pick(rng, 64, 128) + int(rng.integers(1, 16))
+    return conv(rng, (1, 1, pick(rng, 1, 2), channels), outputs, **arithmetic(rng))
+
+
 def random_grouped(rng):
     (image, attrs), groups = window(rng), pick(rng, 2, 3, 8, 32)
     channels, outputs = (groups * int(rng.integers(2, 400 // groups)) for _ in range(2))
@@ -58,9 +74,15 @@ def random_grouped(rng):
 
 
 def random_depthwise(rng):
-    (image, attrs), channels = window(rng), pick(rng, 2, 24, 64, 96, 128, 144, 190, 300)
+    (image, attrs), channels = window(rng), pick(rng, 24, 64, 96, 128, 144, 190, 300)
     outputs = channels * pick(rng, 1, 1, 1, 2)
     return conv(rng, (*image, channels), outputs, groups=channels, **attrs, **arithmetic(rng))
+
+
+def random_narrow_depthwise(rng):
+    ((images, height, width), attrs), channels = window(rng), pick(rng, 2, 4, 7, 12, 16)
+    shape = images, height, width + int(rng.integers(40)), channels
+    return conv(rng, shape, channels, groups=channels, **attrs, **arithmetic(rng))
 
 
 def random_dense(rng):
@@ -124,8 +146,11 @@ def random_residual(rng):
     [
         (random_conv, 14, r"vrmpy\(v\d+\.ub,r\d+\.b\)"),
         (random_few_outputs, 6, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
+        (random_few_inputs, 6, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
+        (random_tail, 6, r"vrmpy\(v\d+\.ub,v\d+\.u?b\)"),
         (random_grouped, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
-        (random_depthwise, 12, r"vrmpy\(v\d+\.b,v\d+\.b\)"),
+        (random_depthwise, 10, r"vrmpy\(v\d+\.b,v\d+\.b\)"),
+        (random_narrow_depthwise, 8, r"valign\(v\d+,v\d+,"),
         (random_dense, 8, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
         (random_matmul, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
         (random_transposed, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),

@@ -29,7 +29,16 @@ def test_gemm(constant_weights, rate):
 
 @pytest.mark.parametrize(
     ("size", "channels", "window", "rate"),
-    [(14, 128, 1, 186), (17, 256, 1, 210), (15, 320, 1, 200), (14, 128, 3, 230), (19, 160, 3, 220)],
+    [
+        (14, 128, 1, 195),
+        (14, 130, 1, 180),
+        (14, 144, 1, 185),
+        (17, 256, 1, 215),
+        (15, 320, 1, 205),
+        (14, 128, 3, 230),
+        (14, 129, 3, 185),
+        (19, 160, 3, 220),
+    ],
 )
 def test_conv(size, channels, window, rate):
     shape, padding = (1, size, size, channels), (window // 2,) * 4
@@ -40,6 +49,19 @@ def test_conv(size, channels, window, rate):
     assert ran.ops[0]["estimated_stall_share"] < 0.1
     assert "dcfetch" in ran.assembly
     assert "l2fetch" in ran.assembly
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "attrs", "rate"),
+    [
+        ((1, 56, 56, 16), 16, {"window": (3, 3), "padding": (1,) * 4, "groups": 16}, 36),
+        ((1, 64, 64, 4), 4, {"window": (3, 3), "padding": (1,) * 4, "groups": 4}, 24),
+        ((1, 1, 16000, 1), 64, {"window": (1, 400), "strides": (1, 160)}, 130),
+    ],
+)
+def test_few_channels_fill_the_vectors(shape, outputs, attrs, rate):
+    graph = conv(np.random.default_rng(0), shape, outputs, **attrs)
+    assert graph.nodes[0].macs / measure(graph)[0].packets >= rate
 
 
 @pytest.mark.parametrize("groups", [1, 128])

@@ -7,13 +7,13 @@ from typing import Any
 from tvm_qcom import storage
 from tvm_qcom.artifact.hexagon import Arg, Step, guard_bytes, sections
 from tvm_qcom.codegen import Emitted, Progress, arena
-from tvm_qcom.codegen.hexagon import lowering, objects, stalls, traffic
+from tvm_qcom.codegen.hexagon import lowering, objects, stalls
 from tvm_qcom.errors import InputError
-from tvm_qcom.schedules.hexagon import generic
+from tvm_qcom.schedules.hexagon import generic, traffic
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.layout import round_up
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.program import Buffer, Launch
 from tvm_qcom.toolchain import skel
 
 
@@ -42,8 +42,8 @@ def emit(program: HexagonProgram, progress: Progress) -> Emitted:
             return "\n".join(kernel.make(kernel.spec).script() for kernel in compiled)
         raise InputError(f"Hexagon code comes as 'asm', 'll' or 'tir', not as {kind!r}")
 
-    reads = [len(launch.reads) for launch in launches]
-    moved = traffic.dram_bytes(steps, reads, program.target.l2_bytes)
+    accesses = (_accesses(launch, places) for launch in launches)
+    moved = traffic.dram_bytes(accesses, program.target.l2_bytes)
 
     def describe(indices: Sequence[int]) -> dict[str, Any]:
         entry: dict[str, Any] = {"estimated_dram_bytes": sum(moved[i] for i in indices)}
@@ -63,6 +63,15 @@ def emit(program: HexagonProgram, progress: Progress) -> Emitted:
     return Emitted(sections(linked, steps, constants, arena_bytes), arena_bytes, source, describe)
 
 
+def _accesses(launch: Launch, places: dict[Buffer, Arg]) -> list[traffic.Access]:
+    accesses = []
+    for buffer in (*launch.reads, *launch.writes):
+        space, where, nbytes = places[buffer]
+        block, start = ((space, where), 0) if space in ("input", "output") else (space, where)
+        accesses.append(traffic.Access(block, start, nbytes, buffer in launch.writes))
+    return accesses
+
+
 def _place(program: HexagonProgram) -> tuple[dict[Buffer, Arg], bytes, int]:
     """Where each buffer is, the constants, and the arena's size. Equal constants stand once."""
     guard = guard_bytes()
@@ -73,8 +82,11 @@ def _place(program: HexagonProgram) -> tuple[dict[Buffer, Arg], bytes, int]:
     offsets, arena_bytes = arena.plan(sizes, lifetimes)
     places |= {b: Arg("arena", offset, b.nbytes) for b, offset in offsets.items()}
     constants, starts = bytearray(), dict[str, int]()
-    for buffer in (buffer for launch in program.launches for buffer in launch.reads):
-        if buffer.data is not None:
+    for buffer in (b for launch in program.launches for b in (*launch.reads, *launch.writes)):
+        if buffer.within:
+            whole, offset = buffer.within
+            places[buffer] = Arg("arena", offsets[whole] + offset, buffer.nbytes)
+        elif buffer.data is not None:
             data = buffer.data.tobytes()
             start = starts.setdefault(storage.digest(data), len(constants))
             if start == len(constants):

@@ -1,0 +1,195 @@
+"""Fuses a depthwise convolution with the 1x1 convolutions around it, a band of rows at a time.
+
+before: expand(all rows), depthwise(all rows), project(all rows)
+after:  expand(rows 0-28), depthwise(0-13), project(0-13), expand(28-56), depthwise(14-27), ...
+
+The wide tensors in between then never exist whole, and stay in L2. Rows that two bands share are
+expanded twice, so the bands' height is the one with the least estimated DRAM traffic among those
+of about equal packets. Bands have one size, so each layer still has one kernel.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tvm_qcom.graph import Node, Tensor
+from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.conv import Conv
+from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
+from tvm_qcom.schedules.hexagon.depthwise import Depthwise
+from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div, compact, round_up
+from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.repitch import as_written, vector_rows
+from tvm_qcom.schedules.hexagon.traffic import Access, dram_bytes
+from tvm_qcom.schedules.program import Buffer
+
+_MORE_PACKETS = 1.06
+_LESS_TRAFFIC = 0.85
+"""More bands must cut the traffic to this share, for at most that many times the packets."""
+_CACHE_SHARE = 0.75  # The rest holds code, the inputs' sums and any copies.
+_PRODUCTS_PER_PACKET, _PACKETS_PER_VECTOR, _LAUNCH_PACKETS = 256, 14, 300
+
+
+class Rows(NamedTuple):
+    first: int
+    number: int
+
+
+class Band(NamedTuple):
+    """The rows that the depthwise layer reads and writes, and the padding that it then has."""
+
+    inputs: Rows
+    outputs: Rows
+    top: int
+
+
+class Chain(NamedTuple):
+    """The nodes in order, of which the one at ``middle`` is the depthwise convolution."""
+
+    nodes: tuple[Node, ...]
+    middle: int
+
+    def bands(self, height: int) -> list[Band]:
+        """Bands of so many output rows. Those at the edges step back into the image."""
+        shape = Geometry.of(self.nodes[self.middle])
+        reach = (height - 1) * shape.strides[0] + (shape.window[0] - 1) * shape.dilation[0] + 1
+        reach, bands = min(reach, shape.size[0]), []
+        for start in range(0, shape.output_size[0], height):
+            start = min(start, shape.output_size[0] - height)
+            wanted = start * shape.strides[0] - shape.padding[0]
+            first = max(min(wanted, shape.size[0] - reach), 0)
+            bands.append(Band(Rows(first, reach), Rows(start, height), first - wanted))
+        return bands
+
+    def steps(self, band: Band) -> Iterator[tuple[Node, Rows, Rows]]:
+        """Each node, with the rows that it reads and writes."""
+        for i, node in enumerate(self.nodes):
+            before = band.inputs if i <= self.middle else band.outputs
+            yield node, before, band.inputs if i < self.middle else band.outputs
+
+    def is_inner(self, tensor: Tensor) -> bool:
+        return any(tensor is node.output for node in self.nodes[:-1])
+
+
+class BandedProgram(HexagonProgram):
+    """Lowers the nodes of a chain together, in the place of its last."""
+
+    def lower_nodes(self) -> None:
+        plans: dict[Node, tuple[Chain, list[Band]]] = {}
+        for chain in _chains(self):
+            if len(bands := _choose(chain, int(self.target.l2_bytes * _CACHE_SHARE))) > 1:
+                plans |= dict.fromkeys(chain.nodes, (chain, bands))
+        for node in self.graph.nodes:
+            if node not in plans:
+                self.lower_node(node)
+            elif node is plans[node][0].nodes[-1]:
+                _lower_chain(self, *plans[node])
+
+
+def _chains(program: HexagonProgram) -> Iterator[Chain]:
+    graph = program.graph
+    producers, readers = graph.producers(), graph.sole_consumers()
+    families = {
+        node: choice.family for node, choice in zip(graph.nodes, program.choices, strict=True)
+    }
+    free = {
+        node for node in graph.nodes if isinstance(families[node], Conv) and _is_pointwise(node)
+    }
+    for node in graph.nodes:
+        if not isinstance(families[node], Depthwise) or node.output.shape[0] > 1:
+            continue
+        x, y = node.inputs[0], node.output
+        before = [producers[x]] if x in readers and producers.get(x) in free else []
+        after = [readers[y]] if readers.get(y) in free and readers[y].inputs[0] is y else []
+        free -= {*before, *after}
+        if before or after:
+            yield Chain((*before, node, *after), len(before))
+
+
+def _is_pointwise(node: Node) -> bool:
+    if node.op != "conv2d" or "tight" in node.attrs or not has_constant_weights(node):
+        return False
+    if any(tensor.data is not None for tensor in (node.inputs[0], *node.inputs[3:])):
+        return False
+    shape = Geometry.of(node)
+    return shape.window == shape.strides == shape.pool == (1, 1) and not any(shape.padding)
+
+
+def _choose(chain: Chain, cache_bytes: int) -> list[Band]:
+    height = chain.nodes[-1].output.shape[1]
+    best = chain.bands(height)
+    most, least = _packets(chain, best) * _MORE_PACKETS, _traffic(chain, best, cache_bytes)
+    # Rows come in pairs, which is how the depthwise kernel makes them.
+    heights = {round_up(ceil_div(height, number), 2) for number in range(2, height + 1)}
+    for bands in (chain.bands(rows) for rows in sorted(heights, reverse=True) if rows < height):
+        if _packets(chain, bands) <= most:
+            traffic = _traffic(chain, bands, cache_bytes)
+            if traffic < least * _LESS_TRAFFIC:
+                best, least = bands, traffic
+    return best
+
+
+def _row_bytes(tensor: Tensor) -> int:
+    return math.prod(compact(tensor)[2:]) * tensor.itemsize
+
+
+def _packets(chain: Chain, bands: Sequence[Band]) -> float:
+    total = 0.0
+    for node, _, rows in chain.steps(bands[0]):
+        products = node.macs / node.output.shape[1] / _PRODUCTS_PER_PACKET
+        vectors = _row_bytes(node.output) / VECTOR
+        total += _LAUNCH_PACKETS + rows.number * (products + vectors * _PACKETS_PER_VECTOR)
+    return total * len(bands)
+
+
+def _traffic(chain: Chain, bands: Sequence[Band], cache_bytes: int) -> int:
+    def access(tensor: Tensor, rows: Rows, is_write: bool = False) -> Access:
+        if tensor.data is not None:
+            return Access(tensor, 0, tensor.nbytes)
+        first, size = 0 if chain.is_inner(tensor) else rows.first, _row_bytes(tensor)
+        return Access(tensor, first * size, rows.number * size, is_write)
+
+    steps = [
+        [*(access(x, before) for x in node.inputs), access(node.output, after, True)]
+        for band in bands
+        for node, before, after in chain.steps(band)
+    ]
+    return sum(dram_bytes(steps, cache_bytes))
+
+
+def _lower_chain(program: HexagonProgram, chain: Chain, bands: Sequence[Band]) -> None:
+    program.work_on(chain.nodes[0])
+    given = dict.fromkeys(x for node in chain.nodes for x in node.inputs if x.data is None)
+    images = {x: _divisible(program, x) for x in given if not chain.is_inner(x)}
+    last = chain.nodes[-1].output
+    for band in bands:
+        made: dict[Tensor, Tensor] = {}
+        for node, before, after in chain.steps(band):
+            for x in (x for x in node.inputs if x in images):
+                made[x], (_, _, *row) = _rows_of(x, before), images[x][1]
+                part = program.write(made[x], (1, before.number, *row))
+                part.within = images[x][0], before.first * part.nbytes // before.number
+            made[node.output], attrs = _rows_of(node.output, after), node.attrs
+            if node is chain.nodes[chain.middle]:
+                attrs = attrs | {"padding": (band.top, *attrs["padding"][1:])}
+            inputs, outputs = [made.get(x, x) for x in node.inputs], [made[node.output]]
+            program.lower_node(node, replace(node, inputs=inputs, outputs=outputs, attrs=attrs))
+        part, (_, _, *row) = as_written(program, made[last])
+        if band is bands[0]:
+            result = program.write(last, (*last.shape[:2], *row))
+        part.within = result, band.outputs.first * part.nbytes // band.outputs.number
+
+
+def _rows_of(tensor: Tensor, rows: Rows) -> Tensor:
+    return replace(tensor, shape=(1, rows.number, *tensor.shape[2:]))
+
+
+def _divisible(program: HexagonProgram, tensor: Tensor) -> tuple[Buffer, Layout]:
+    """The tensor with aligned rows, and in the arena, since a step takes an input only whole."""
+    layout = vector_rows(tensor, program.layout(tensor))
+    buffer = program.read(tensor, layout)
+    if buffer in program.inputs:
+        source, buffer = buffer, program.allocate(tensor, layout)
+        program.convert(tensor, layout, source, buffer)
+    return buffer, layout

@@ -1,0 +1,65 @@
+"""Expand, depthwise and project, a band of rows at a time."""
+
+import numpy as np
+import pytest
+
+from tests.int8_graphs import chained, check, conv, one_op, tensor
+from tvm_qcom import compiler, targets
+from tvm_qcom.graph import Graph
+from tvm_qcom.schedules import hexagon
+from tvm_qcom.schedules.hexagon.traffic import Access, dram_bytes
+
+KIB = 1 << 10
+SMALL = targets.resolve("hexagon")._replace(hvx_units=1)  # Its L2 is 256 KiB.
+
+
+def bottleneck(rng, size, channels, wide, outputs, **depthwise):
+    layers = [conv(rng, (1, *size, channels), wide, relu=True)] if channels else []
+    layers.append(conv(rng, (1, *size, wide), wide, groups=wide, relu=True, **depthwise))
+    if outputs:
+        layers.append(conv(rng, layers[-1].outputs[0].shape, outputs))
+    return chained(*layers)
+
+
+def with_residual(graph):
+    (x,), (y,) = graph.inputs, graph.outputs
+    add = one_op("add", [x, y], tensor(y.shape, y.dtype, 1.3 * y.scale))
+    return Graph([x], add.outputs, graph.nodes + add.nodes)
+
+
+def test_bands_give_the_same_result():
+    rng = np.random.default_rng(0)
+    same = {"window": (3, 3), "padding": (1, 1, 1, 1)}
+    dilated = {"window": (3, 3), "dilation": (2, 2), "padding": (2, 2, 2, 2)}
+    graphs = [
+        with_residual(bottleneck(rng, (190, 8), 32, 128, 32, **same)),
+        bottleneck(rng, (403, 7), 24, 128, 72, window=(3, 3), strides=(2, 2), padding=(0, 0, 1, 1)),
+        bottleneck(rng, (300, 6), 0, 128, 8, **dilated),
+        bottleneck(rng, (501, 4), 8, 128, 0, window=(5, 1)),
+    ]
+    ran = check(graphs, rng, SMALL)
+    assert all(len(op["steps"]) > 1 for op in ran.ops)
+    assert all(len(np.unique(output)) > 8 for output in ran.outputs)
+
+
+@pytest.mark.parametrize(("height", "least", "most"), [(16, 1, 1), (160, 2, 6), (1600, 20, 60)])
+def test_only_what_overflows_the_cache_is_cut_and_bands_share_their_kernels(height, least, most):
+    graph = bottleneck(np.random.default_rng(0), (height, 16), 32, 128, 32, window=(3, 3))
+    launches = hexagon.lower(graph, SMALL).launches
+    middle = [launch.kernel for launch in launches if launch.op == 1]
+    assert least <= len(middle) <= most
+    assert len(set(middle)) == 1
+
+
+def test_bands_cut_the_estimated_traffic_and_the_arena():
+    graph = bottleneck(np.random.default_rng(0), (640, 8), 32, 128, 32, window=(3, 3))
+    report, wide = compiler.compile_graph(graph, SMALL).report, graph.nodes[0].output.nbytes
+    assert sum(op["estimated_dram_bytes"] for op in report["ops"]) < 2 * wide  # Whole: 4 times.
+    assert report["arena_bytes"] < wide
+
+
+def test_traffic_counts_what_does_not_stay_in_the_cache():
+    x, y, z = (Access(name, 0, 64 * KIB) for name in "xyz")
+    steps = [[x, y._replace(is_write=True)], [y, z._replace(is_write=True)]]
+    assert dram_bytes(steps, 256 * KIB) == [64 * KIB, 0]
+    assert sum(dram_bytes(steps, 4 * KIB)) == 252 * KIB
