@@ -362,13 +362,13 @@ def test_a_relax_module_through_tvm_compile(target, request):
     assert ("packets" in str(cost)) == (target == "hexagon")
 
 
-@pytest.mark.parametrize("page", ["api.md", "relay.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/relay.md", "README.md"])
 def test_the_manuals_examples_run(page, hexagon_session):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    text = (Path(__file__).parents[2] / page).read_text()
     names = {}
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), names)
     assert list(Path().glob("*.so"))
-    if page == "api.md":
+    if page == "docs/api.md":
         names["test_third"](hexagon_session, "hexagon")
 
 
