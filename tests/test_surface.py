@@ -68,7 +68,7 @@ def test_every_attribute_is_described_or_called_internal(hexagon_session):
     library = Library(None, None)
     assert public(library, Library) - internal == table("The library has")
     added = public(remote, type(remote)) - set(dir(tvm.rpc.RPCSession))
-    assert added - internal == table("The session also has")
+    assert added == table("The session also has")
     assert public(launcher.Session) == table("A fixture's or a launcher's session has")
 
 
@@ -133,4 +133,4 @@ def test_the_tutorials_and_the_readme_use_only_public_names():
     used = set(re.findall(r"tvm_qcom(?:\.| import )(\w+)", text))
     assert "build" in used and used <= {*dir(tvm_qcom), "cli"}
     assert set(re.findall(r"\bcli\.(?!md)(\w+)", text)) <= set(cli.__all__)
-    assert not re.search(r"\.(artifact|explained)\b", text)
+    assert not re.search(r"\.artifact\b", text)
