@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ def open_sample(path: StrPath) -> np.ndarray | Image.Image:
     """The array or the upright image in a file, told apart by content."""
     name = os.fspath(path)
     try:
-        with open(name, "rb") as file:  # noqa: PTH123
+        with Path(path).open("rb") as file:
             is_array = file.read(6) == b"\x93NUMPY"
         if is_array:
             return np.load(name, mmap_mode="r")

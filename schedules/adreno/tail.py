@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from tvm import tirx
 
-from tvm_qcom.graph import Node, Tensor
-from tvm_qcom.graph.definitions.elementwise import BINARY, UNARY
+from tvm_qcom.graph import Node, Tensor, functions
+from tvm_qcom.graph.definitions.elementwise import BINARY
 from tvm_qcom.schedules.adreno.builder import Expr, builtin, lane, lanes, splat, texel
 from tvm_qcom.schedules.adreno.layout import Extent
 from tvm_qcom.schedules.adreno.program import TensorKernel
@@ -113,7 +113,7 @@ class Result:
         if step.fn == "table":
             table = self._tables[step.args[1]]
             return texel([table.item(v.astype("int32") & 255) for v in lanes(args[0])])
-        fn = UNARY[step.fn] if len(args) == 1 else BINARY[step.fn]
+        fn = functions.IN_TIR[step.fn] if len(args) == 1 else BINARY[step.fn]
         return texel([fn(*each, *numbers) for each in zip(*map(lanes, args), strict=True)])
 
     def write(self, row: Expr, x: Expr, part: Expr, value: Expr | None = None) -> None:

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support import need_program
-from tests.tflite_cases import Var, single, var, weighted
+from tests.tflite_cases import Var, chain, floats, single, var, weighted
 from tests.tflite_models import options, pack, unpack
-from tests.tflite_networks import chain, floats
 from tvm_qcom import passes
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests import host
 from tests.tflite_models import Model, imported, options
-from tests.tflite_networks import atrous
+from tests.tflite_sweeps.networks import atrous
 from tvm_qcom import InputError, frontend, passes
 from tvm_qcom.frontend import limits
 

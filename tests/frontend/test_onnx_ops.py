@@ -114,6 +114,8 @@ def test_moves():
         net.Pad(x, [1, 0, 2, 3], 1.5, [2, 3], mode=mode)
     net.Pad(x, [0, -1, 0, 1, 0, 0, -2, 0]), net.Expand(net.input(3, 1), [2, 1, 4]), net.Dropout(x)
     net.DepthToSpace(x, blocksize=2, mode="CRD"), net.SpaceToDepth(x, blocksize=3)
+    net.Where(net.Greater(x, 0.0), x, net.Tile(net.input(1, 2, 1, 3), [1, 2, 6, 2]))
+    net.ConcatFromSequence(net.SplitToSequence(x, axis=1, keepdims=0), axis=-1, new_axis=1)
     net.SequenceAt(net.SplitToSequence(x, 4, axis=2), 1)
     check(net)
 
@@ -121,10 +123,9 @@ def test_moves():
 def test_ops_that_tvm_defines():
     net = Net()
     x = net.input(3, 5)
-    net.Where(net.Greater(x, 0.0), x, net.Tile(net.input(1, 5), [3, 1]))
     net.TopK(x, [2], outputs=2), net.CumSum(x, 1)
     net.Conv(net.input(1, 2, 3, 4, 4), net.random(2, 2, 2, 2, 2))
-    check(net, tir=["where", "tile", "topk", "cumsum", "conv3d"])
+    check(net, tir=["top_k", "cumsum", "conv3d"])
 
 
 @pytest.mark.parametrize("opset", [7, 10])

@@ -9,40 +9,13 @@ from tvm.relax.op import nn
 
 from tests import host
 from tests.dsp import random_array
+from tests.relax_models import check, module, weights
 from tvm_qcom import frontend, passes
 from tvm_qcom.errors import InputError
 from tvm_qcom.frontend.relax import call_graph
 from tvm_qcom.graph import Graph, Node, Quant, Tensor, constant
 
 RNG = np.random.default_rng(0)
-
-
-def weights(*shape, dtype="float32"):
-    return relax.const(random_array(np.random.default_rng(shape), shape, dtype))
-
-
-def module(make, *inputs):
-    """The module whose results are ``make(*inputs)``. An input is a shape and a type."""
-    bb = relax.BlockBuilder()
-    params = [relax.Var(f"x{i}", relax.TensorType(*each)) for i, each in enumerate(inputs)]
-    with bb.function("main", params):
-        bb.emit_func_output(relax.Tuple([bb.emit(result) for result in make(*params)]))
-    return bb.get()
-
-
-def stock(mod, arrays):
-    machine = relax.VirtualMachine(tvm.compile(mod, "llvm"), tvm.cpu())
-    return [output.numpy() for output in machine["main"](*map(tvm.runtime.tensor, arrays))]
-
-
-def check(make, *inputs, tolerance=1e-4):
-    mod, arrays = module(make, *inputs), [random_array(RNG, *each) for each in inputs]
-    graph = passes.simplify(frontend.load(mod))
-    pairs = zip(host.run(graph, arrays), stock(mod, arrays), strict=True)
-    for index, (ours, theirs) in enumerate(pairs):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), index
-        np.testing.assert_allclose(ours * 1.0, theirs, 1e-4, tolerance, err_msg=f"result {index}")
-    return [node.attrs.get("label") or node.op for node in graph.nodes], graph
 
 
 def assert_all_converted(make, *inputs):
@@ -116,6 +89,11 @@ def test_elementwise_ops_reductions_and_moves():
             op.split(x, 2, 2)[1],
             op.stack([x, x], 2),
             op.take(x, relax.const([[3, 0], [1, 1]]), 1),
+            op.take(x, relax.const([-2, 9]), 2, mode="clip"),
+            op.tile(x, (2, 1, 1, 3)),
+            *(nn.pad(x, (0, 0, 2, 1, 1, 3), mode) for mode in ("reflect", "replicate", "circular")),
+            op.where(op.logical_not(x > weights(5)), x, op.ones_like(x)),
+            op.full((2, 3), op.max(x)),
             op.squeeze(op.expand_dims(op.flatten(x), 0)),
         ]
 
@@ -151,6 +129,8 @@ def test_other_ops_run_as_tvm_defines_them():
             op.sort(x, 0),
             op.argsort(x, descending=True),
             op.topk(x, 2)[1],
+            op.topk(x, 3, 0, "values"),
+            op.topk(x, 2, largest=False)[0],
             relax.BlockBuilder.current().emit_te(topi.atan, x),
         ]
 
@@ -166,11 +146,13 @@ def test_other_ops_run_as_tvm_defines_them():
         np.sort(x, 0),
         order,
         order[:, :2],
+        -np.sort(-x, 0)[:3],
+        np.sort(x)[:, :2],
         np.arctan(x),
     ]
     for ours, theirs in zip(host.run(graph, [x, small]), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
-    assert {"where", "cumsum", "atan"} <= {node.attrs.get("label") for node in graph.nodes}
+    assert {"top_k", "cumsum", "atan"} <= {node.attrs.get("label") for node in graph.nodes}
 
 
 def test_a_called_primfunc_of_any_size_is_compiled_for_the_size_at_hand():
@@ -213,7 +195,9 @@ def test_a_graph_is_carried_through_relax_without_loss():
         return call_graph(relax.BlockBuilder.current(), graph, [op.reshape(flat, x.shape)])
 
     mod, data = module(make, ((16,), "int8")), random_array(RNG, (16,), "int8")
-    np.testing.assert_array_equal(stock(mod, [data]), host.run(graph, [data.reshape(2, 8)]))
+    np.testing.assert_array_equal(
+        host.run_module(mod, [data]), host.run(graph, [data.reshape(2, 8)])
+    )
     reshape, node = frontend.load(mod).nodes
     assert (node.op, node.name, node.fused, node.attrs) == ("dense", "layer", ["relu"], attrs)
     assert [t.quant for t in (*node.inputs, node.output)] == [x.quant, w.quant, None, y.quant]
@@ -226,7 +210,7 @@ def test_params_become_constants():
     w = random_array(RNG, (3, 4), "float32")
     (node,) = frontend.load(mod, params={"x1": tvm.runtime.tensor(w)}).nodes
     np.testing.assert_array_equal(node.inputs[1].data, w.T)
-    with pytest.raises(InputError, match=r"x1 is float32\[4, 3\], but must be float32\[3, 4\]"):
+    with pytest.raises(InputError, match=r"'x1' is float32\[4, 3\], but must be float32\[3, 4\]"):
         frontend.load(mod, params={"x1": w.T})
 
 
@@ -234,5 +218,13 @@ def test_one_error_lists_all_that_cannot_run():
     mod = module(lambda x: [op.exp(op.unique(x)), op.nonzero(x)], ((5,), "float32"))
     with pytest.raises(InputError, match=r"(?s)2 of its ops.*unique.*nonzero"):
         frontend.load(mod)
-    with pytest.raises(InputError, match="fixed shape"):
-        frontend.load(module(lambda x: [x], ((tvm.tirx.Var("n", "int64"),), "float32")))
+
+
+def test_a_symbolic_size_is_given_for_one_input_and_holds_for_all():
+    n = tvm.tirx.Var("n", "int64")
+    mod = module(lambda x, y: [op.reshape(x + y, (n * 2, 2))], *[((n, 4), "float32")] * 2)
+    assert frontend.load(mod, shapes={"x1": (3, 4)}).outputs[0].shape == (6, 2)
+    with pytest.raises(InputError, match=r"fixed shape.*shapes="):
+        frontend.load(mod)
+    with pytest.raises(InputError, match=r"'x1' is fixed at \[3, 4\]"):
+        frontend.load(mod, shapes={"x1": (3, 5)})

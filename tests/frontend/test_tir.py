@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tvm
 from tvm import s_tir, te, topi
+from tvm.script import ir as I
 from tvm.script import tirx as T
 
 from tests import host
@@ -147,8 +148,49 @@ def test_written_buffers_are_outputs_and_updated_ones_are_inputs_too():
     assert [tensor.name for tensor in check(blockless).inputs] == ["y", "x"]
 
 
+@T.prim_func
+def sparing(
+    x: T.Buffer((8,), "int32"),
+    positive: T.Buffer((8,), "int32"),
+    even: T.Buffer((15,), "int32"),
+    head: T.Buffer((9,), "int32"),
+    scattered: T.Buffer((8,), "int32"),
+    either: T.Buffer((8,), "int32"),
+    halves: T.Buffer((16,), "int32"),
+):
+    for i in range(8):
+        if x[i] > 0:
+            positive[i] = x[i]
+            either[i] = 1
+        else:
+            either[i] = 2
+        even[2 * i] = x[i]
+        head[i] = x[i]
+        scattered[x[i] & 3] = i
+        halves[i] = 0
+        halves[i + 8] = x[i]
+
+
+def test_values_that_a_function_may_leave_alone_are_kept():
+    names = [tensor.name for tensor in check(sparing).inputs]
+    assert names == ["x", "positive", "even", "head", "scattered"]
+
+
+@I.ir_module
+class WithHelper:
+    @T.prim_func(private=True)
+    def twice(x: T.int32) -> T.int32:
+        return x * 2
+
+    @T.prim_func
+    def main(x: T.Buffer((1,), "int32")):
+        x[0] = WithHelper.twice(x[0])
+
+
 def test_functions_that_cannot_be_compiled_say_why():
     with pytest.raises(InputError, match="in0 is not a buffer of fixed shape"):
         frontend.load(traced(topi.exp, (te.var("n"),)))
     with pytest.raises(InputError, match="compile each function"):
         frontend.load(tvm.IRModule({"mixed": mixed, "blockless": blockless}))
+    with pytest.raises(InputError, match="calls the function 'twice'"):
+        frontend.load(WithHelper)

@@ -1,13 +1,26 @@
 """Every definition as a generic kernel on the emulated DSP, and the faults that people meet."""
 
+import math
+
 import numpy as np
 import pytest
 
 from tests import dsp
-from tests.tflite_cases import Case, Var, add_operand, quantized, single, var, weighted
+from tests.tflite_cases import (
+    FLOAT,
+    Case,
+    Var,
+    add_operand,
+    chain,
+    floats,
+    quantized,
+    single,
+    var,
+    weighted,
+)
 from tests.tflite_models import SAME, Model, imported, options
-from tests.tflite_networks import FLOAT, SWEEPS, cases, chain, floats
-from tvm_qcom.graph import Graph, Tensor, tables
+from tests.tflite_sweeps import SWEEPS, cases
+from tvm_qcom.graph import Graph, Tensor
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.schedules import hexagon
 
@@ -46,13 +59,17 @@ def test_every_kind_of_node_runs_as_scalar_code(tmp_path, monkeypatch):
 def test_functions_that_tflite_lacks(monkeypatch):
     monkeypatch.setattr(hexagon, "FAMILIES", [])
     b, x = Builder("f"), Tensor("x", (40,), "float32")
-    names, values = (
-        ["reciprocal", "tan", "erf", "silu", "softplus"],
-        np.linspace(-5, 5, 40, dtype="f"),
-    )
-    graph = Graph([x], [b.unary(name, x) for name in names], b.nodes)
-    for name, actual in zip(names, dsp.run(graph, [values]).outputs, strict=True):
-        np.testing.assert_allclose(actual, tables.FUNCTIONS[name](values, 0), rtol=1e-4, atol=1e-6)
+    values = np.linspace(-5, 5, 40, dtype="f")
+    expected = {
+        "reciprocal": np.reciprocal(values),
+        "tan": np.tan(values),
+        "erf": list(map(math.erf, values)),
+        "silu": values * (1 + np.tanh(values / 2)) / 2,
+        "softplus": np.logaddexp(values, 0),
+    }
+    graph = Graph([x], [b.unary(name, x) for name in expected], b.nodes)
+    for name, actual in zip(expected, dsp.run(graph, [values]).outputs, strict=True):
+        np.testing.assert_allclose(actual, expected[name], rtol=1e-4, atol=1e-6, err_msg=name)
 
 
 def test_a_short_sum_survives_llvm():

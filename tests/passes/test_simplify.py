@@ -4,9 +4,19 @@ import numpy as np
 import pytest
 
 from tests import host
-from tests.tflite_cases import Case, Var, add_operand, every_value, quantized, var, weighted
+from tests.tflite_cases import (
+    FLOAT,
+    Case,
+    Var,
+    add_operand,
+    chain,
+    every_value,
+    floats,
+    quantized,
+    var,
+    weighted,
+)
 from tests.tflite_models import RELU, VALID, Model, imported, options
-from tests.tflite_networks import FLOAT, chain, floats
 from tvm_qcom import passes
 from tvm_qcom.frontend.layers.algebra import dense
 from tvm_qcom.graph import Graph, Quant, Tensor

@@ -5,7 +5,7 @@ import numpy as np
 from tests.onnx_models import Net, checked_graph
 from tvm_qcom import passes
 from tvm_qcom.graph import Graph, Tensor
-from tvm_qcom.graph.builder import Builder, origin
+from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.evaluate import evaluate
 
 
@@ -26,7 +26,7 @@ def test_only_the_input_and_the_output_are_transposed():
     graph = checked_graph(net)
     assert transposes(graph) == [graph.nodes[0], graph.nodes[-1]]
     assert graph.nodes[1].fused == ["BatchNormalization_1", "Relu_2"]
-    assert origin(graph.nodes[1].output.name) == ("Relu_2_out0", (0, 2, 3, 1))
+    assert graph.nodes[1].output.name == "Relu_2_out0@0231"
 
 
 def test_a_channel_shuffle_and_a_pixel_shuffle_are_one_transpose_each():

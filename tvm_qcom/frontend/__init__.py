@@ -2,28 +2,27 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tvm
 
 from tvm_qcom.errors import InputError
-from tvm_qcom.frontend import limits
-from tvm_qcom.frontend.cut import cut, refuse_unsupported
+from tvm_qcom.frontend import inputs, limits
+from tvm_qcom.frontend.cut import cut
 from tvm_qcom.frontend.formats import model_format
+from tvm_qcom.frontend.inputs import Params, Shapes
+from tvm_qcom.frontend.unsupported import refuse_unsupported
 from tvm_qcom.graph import Graph
 from tvm_qcom.graph.rewrite import copy_graph
-
-Shapes = Mapping[str, Sequence[int]]
 
 
 def load(
     model: Any,
     *,
-    params: Mapping[str, Any] | None = None,
+    params: Params | None = None,
     shapes: Shapes | None = None,
     start: Sequence[str] = (),
     stop: Sequence[str] = (),
@@ -34,20 +33,18 @@ def load(
     ``stop`` name the tensors that become the inputs and the outputs.
     """
     start, stop = ([names] if isinstance(names, str) else names for names in (start, stop))
-    with _blaming(model):
-        for name, shape in (shapes or {}).items():
-            if min(shape, default=1) < 1:
-                raise InputError(f"the shape {list(shape)} of {name!r} has a size below 1")
-            limits.check_tensor(name, shape, 1)
-        graph = cut(_convert(model, params or {}, shapes or {}), start, stop)
-        _check_shapes(graph, shapes or {})
+    params, shapes = params or {}, shapes or {}
+    with blaming(model):
+        inputs.check_sizes(shapes)
+        graph = cut(_convert(model, params, shapes), start, stop)
+        inputs.check_taken(shapes, graph.inputs)
         refuse_unsupported(graph)
         limits.check_graph(graph)
-        return _bind(graph, params or {})
+        return replace(graph, inputs=inputs.bind(graph.inputs, params))
 
 
 @contextlib.contextmanager
-def _blaming(model: Any) -> Iterator[None]:
+def blaming(model: Any) -> Iterator[None]:
     """Name the model's file in any error about it."""
     try:
         yield
@@ -58,7 +55,7 @@ def _blaming(model: Any) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from error
 
 
-def _convert(model: Any, params: Mapping[str, Any], shapes: Shapes) -> Graph:
+def _convert(model: Any, params: Params, shapes: Shapes) -> Graph:
     if isinstance(model, Graph):
         return copy_graph(model)
     if isinstance(model, str | os.PathLike):
@@ -80,27 +77,4 @@ def _convert(model: Any, params: Mapping[str, Any], shapes: Shapes) -> Graph:
         model = tvm.IRModule({"main": model})
     if not isinstance(model, tvm.IRModule):
         raise InputError(f"it is a {type(model).__name__}: give a path, an IRModule or a PrimFunc")
-    return from_relax(model, params)
-
-
-def _check_shapes(graph: Graph, shapes: Shapes) -> None:
-    inputs = {tensor.name: tensor for tensor in graph.inputs}
-    for name, shape in shapes.items():
-        if name not in inputs:
-            raise InputError(f"a shape is given for {name!r}, but the inputs are {list(inputs)}")
-        if inputs[name].shape != tuple(shape):
-            raise InputError(f"the shape of {name!r} is fixed at {list(inputs[name].shape)}")
-    for name, tensor in inputs.items():
-        if -1 in tensor.shape:
-            raise InputError(f"the shape of {name!r} is not known: give it with --shape")
-
-
-def _bind(graph: Graph, params: Mapping[str, Any]) -> Graph:
-    for tensor in graph.inputs:
-        if (value := params.get(tensor.name)) is not None:
-            data = np.array(value.numpy() if hasattr(value, "numpy") else value)
-            if (data.shape, data.dtype.name) != (tensor.shape, tensor.dtype):
-                wanted = f"{tensor.dtype}{list(tensor.shape)}"
-                raise InputError(f"parameter {tensor.name!r} must be {wanted}")
-            tensor.data = data
-    return replace(graph, inputs=[tensor for tensor in graph.inputs if tensor.data is None])
+    return from_relax(model, params, shapes)

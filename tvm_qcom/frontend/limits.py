@@ -43,3 +43,5 @@ def check_graph(graph: Graph) -> None:
         check_tensor(tensor.name, tensor.shape, tensor.itemsize)
         if not tensor.size:
             raise InputError(f"tensor {tensor.name!r} of shape {list(tensor.shape)} is empty")
+    for tensor in (t for node in graph.nodes for t in node.inputs if t.data is not None):
+        check_tensor(tensor.name, tensor.shape, tensor.itemsize)  # It may be a broadcast.

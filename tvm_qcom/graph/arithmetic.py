@@ -57,7 +57,8 @@ def mul_multiplier(node: Node) -> float:
 def squared_difference_multipliers(node: Node) -> AddMultipliers:
     """As for a sub, but ``output`` scales the square of the difference."""
     _, a, b, _ = add_multipliers(node)
-    common, shift = node.inputs[0].scale / a, 7 if node.output.itemsize == 1 else 0
+    common = node.inputs[0].scale / a
+    shift = 7 if node.output.itemsize == 1 else 0
     return AddMultipliers(shift, a, b, common**2 / (node.output.scale * 4**shift))
 
 
@@ -70,7 +71,7 @@ def _squared_difference(node: Node, x: Wide, y: Wide) -> Wide:
 def combine_wide(node: Node, a: Wide, b: Wide) -> Wide:
     """The stored result of a quantized op among ``PAIRWISE``, before its clamp."""
     first, second = node.inputs
-    x, y, fn = a - first.zero_point, b - second.zero_point, node.attrs.get("fn", node.op)
+    x, y, fn = a - first.zero_point, b - second.zero_point, node.fn
     rounding = pairwise_rounding(node)
     if fn in ("add", "sub"):
         shift, by_a, by_b, by_output = add_multipliers(node)
@@ -99,8 +100,7 @@ def combine(node: Node, a: ArrayLike, b: ArrayLike) -> np.ndarray:
 
 def requantize_multipliers(node: Node) -> np.ndarray:
     """What scales a requantize's input to its output: one, or one per channel."""
-    quant = node.inputs[0].quant
-    return np.array(quant.scales if quant else (1.0,)) / node.output.scale
+    return node.inputs[0].scales / node.output.scale
 
 
 def reduced_count(node: Node) -> int:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tvm_qcom.graph import functions
 from tvm_qcom.graph.definitions.elementwise import COMPARISONS
 from tvm_qcom.graph.evaluate import fold
 from tvm_qcom.graph.ir import Node, Quant, Tensor, constant
-from tvm_qcom.graph.tables import FUNCTIONS
 
 UNIT = Quant((1.0,), (0,))
 _serial = itertools.count()
@@ -24,16 +24,15 @@ def is_draft(tensor: Tensor) -> bool:
     return re.search(r"#\d+$", tensor.name) is not None
 
 
-def origin(name: str) -> tuple[str, tuple[int, ...] | None]:
-    """The model's name for a tensor, and the transposition in which the graph holds it."""
-    found = re.fullmatch(r"(.*)@(\d+)", name, re.DOTALL)
-    perm = tuple(map(int, found[2])) if found else ()
-    return (found[1], perm) if found and sorted(perm) == list(range(len(perm))) else (name, None)
-
-
 def inverse(perm: Sequence[int]) -> tuple[int, ...]:
     """The transposition that undoes ``perm``."""
     return tuple(perm.index(axis) for axis in range(len(perm)))
+
+
+def axis_last(x: Tensor, axis: int) -> tuple[int, ...]:
+    """The transposition that moves an axis of ``x`` to the end."""
+    axis = axis_of(x, axis)
+    return (*(other for other in range(len(x.shape)) if other != axis), axis)
 
 
 def axis_of(x: Tensor, axis: int) -> int:
@@ -52,6 +51,7 @@ class Builder:
     def __init__(self, name: str = "") -> None:
         self.name = name
         self.nodes: list[Node] = []
+        self.before_broadcast: dict[Tensor, Tensor] = {}
         self._unnamed: set[Tensor] = set()
 
     def draft_name(self) -> str:
@@ -148,7 +148,8 @@ class Builder:
         if shape == x.shape:
             return x
         before, after = (tuple(max(int(width), 0) for width in side) for side in (before, after))
-        output, value = self.tensor(shape, x.dtype, x.quant), np.array(value).astype(x.dtype).item()
+        output = self.tensor(shape, x.dtype, x.quant)
+        value = np.array(value).astype(x.dtype).item()
         return self.emit("pad", [x], output, before=before, after=after, value=value)
 
     def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -165,12 +166,17 @@ class Builder:
         return self.emit("gather", [x, indices], self.tensor(shape, x.dtype, x.quant), axis=axis)
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """``x`` repeated to a shape. A constant's array is only viewed so, and not copied."""
         shape = np.broadcast_shapes(x.shape, tuple(shape))
-        x = self.with_rank(x, len(shape))
+        result = x = self.with_rank(x, len(shape))
+        if x.data is not None:
+            result = self.tensor(shape, x.dtype, x.quant)
+            result.data = np.broadcast_to(x.data, shape)
         for axis, size in enumerate(shape):
-            if x.shape[axis] != size:
-                x = self.gather(x, self.constant(np.zeros(size), "int32"), axis)
-        return x
+            if result.shape[axis] != size:
+                result = self.gather(result, self.constant(np.zeros(size), "int32"), axis)
+        self.before_broadcast[result] = x
+        return result
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return x if x.dtype == dtype else self.emit("cast", [x], self.tensor(x.shape, dtype))
@@ -190,6 +196,14 @@ class Builder:
     def dequantize(self, x: Tensor, quant: Quant) -> Tensor:
         return self.emit("dequantize", [self.relabel(x, quant)], self.tensor(x.shape, "float32"))
 
+    def select(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if condition.dtype != "bool" or a.dtype != b.dtype:
+            raise ValueError(f"it chooses between {a.dtype} and {b.dtype} by {condition.dtype}")
+        if a.quant != b.quant:
+            a, b = self.relabel(a, None), self.relabel(b, None)
+        shape = np.broadcast_shapes(condition.shape, a.shape, b.shape)
+        return self.emit("select", [condition, a, b], self.tensor(shape, a.dtype, a.quant))
+
     def binary(self, fn: str, a: Tensor, b: Tensor | float) -> Tensor:
         """``add``, ``sub``, ``mul`` or any function of the ``binary`` op."""
         b = b if isinstance(b, Tensor) else self.constant(b, a.dtype)
@@ -204,10 +218,10 @@ class Builder:
             return self.emit(fn, operands, output, clamp=None)
         return self.emit("binary", operands, output, fn=fn)
 
-    def unary(self, fn: str, x: Tensor, alpha: float = 0.0) -> Tensor:
+    def unary(self, fn: str, x: Tensor, alpha: float = 1.0) -> Tensor:
         if x.data is not None:  # Folding the node would compile it.
             with np.errstate(all="ignore"):
-                return self.constant(FUNCTIONS[fn](x.data, alpha), x.dtype)
+                return self.constant(functions.IN_NUMPY[fn](x.data, alpha), x.dtype)
         return self.emit("unary", [x], self.tensor(x.shape, x.dtype), fn=fn, alpha=alpha)
 
     def clip(self, x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:

@@ -24,13 +24,16 @@ def _gather(node: Node, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def _pairwise(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray | None:
-    if not any(tensor.quant for tensor in (*node.inputs, node.output)):
-        return (
-            np.clip(_PLAIN[node.op](a, b), *fixed_point.output_range(node))
-            if a.itemsize > 2
-            else None
-        )
-    return arithmetic.combine(node, a, b) if node.output.itemsize <= 2 and a.itemsize <= 2 else None
+    if any(tensor.quant for tensor in (*node.inputs, node.output)):
+        narrow = node.output.itemsize <= 2 and a.itemsize <= 2
+        return arithmetic.combine(node, a, b) if narrow else None
+    if a.itemsize <= 2:  # The op saturates, where NumPy would wrap around.
+        return None
+    return np.clip(_PLAIN[node.op](a, b), *fixed_point.output_range(node))
+
+
+def _select(_: Node, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where(condition, a, b)
 
 
 def _cast(node: Node, x: np.ndarray) -> np.ndarray | None:
@@ -44,15 +47,17 @@ _NUMPY: dict[str, Callable[..., np.ndarray | None]] = {
     "slice": _slice,
     "gather": _gather,
     "cast": _cast,
+    "select": _select,
     "table": lambda _, x, table: tables.look_up(table, x),
     "clip": lambda node, x: np.clip(x, *fixed_point.output_range(node)),
     "dequantize": lambda node, x: fixed_point.dequantize(x, node.inputs[0]),
-    "quantize": lambda node, x: fixed_point.quantize(x, node.output, node.attrs.get("ties", "")),
+    "quantize": lambda node, x: fixed_point.quantize(x, node.output, node.attrs.get("ties")),
     **dict.fromkeys(_PLAIN, _pairwise),
 }
+"""Each gives None for a form that it leaves to the definition."""
 
 
-def run_definition(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _run_definition(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The node's outputs for the given inputs, from its definition compiled for this machine."""
     constants = [tensor.data for tensor in operands(node)[len(arrays) :]]
     inputs = [tvm.runtime.tensor(np.array(array, order="C")) for array in (*arrays, *constants)]
@@ -67,7 +72,7 @@ def evaluate(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         result = _NUMPY[node.op](node, *arrays) if node.op in _NUMPY else None
         if result is not None:
             return [np.array(result, order="C").astype(node.output.dtype, copy=False)]
-    return run_definition(node, arrays)
+    return _run_definition(node, arrays)
 
 
 def fold(node: Node) -> bool:

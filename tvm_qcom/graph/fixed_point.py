@@ -74,8 +74,7 @@ def multiply(values: ArrayLike, real: ArrayLike, rounding: str = "twice") -> np.
 def output_multipliers(node: Node) -> np.ndarray:
     """What scales a convolution's or a matmul's sums to its output: one, or one per channel."""
     data, weights = node.inputs[:2]
-    scales = np.array(weights.quant.scales if weights.quant else (1.0,))
-    return data.scale * scales / node.output.scale
+    return data.scale * weights.scales / node.output.scale
 
 
 def limits(dtype: str) -> tuple[Any, Any]:
@@ -90,7 +89,7 @@ def output_range(node: Node) -> tuple[Any, Any]:
     low, high = limits(node.output.dtype)
     clamp = node.attrs.get("clamp") or (low, high)
     low, high = (min(max(bound, low), high) for bound in clamp)
-    return (low, high) if node.output.dtype.startswith("float") else (int(low), int(high))
+    return (low, high) if node.output.is_float else (int(low), int(high))
 
 
 def saturate(values: ArrayLike, dtype: str) -> np.ndarray:
@@ -100,12 +99,11 @@ def saturate(values: ArrayLike, dtype: str) -> np.ndarray:
 
 def channel_parameters(tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """The tensor's float32 scales and int64 zero points, shaped to broadcast against it."""
-    quant = tensor.quant
-    if quant is None or quant.axis is None:
+    axis = tensor.channel_axis
+    if axis is None:
         return np.array(tensor.scale, np.float32), np.array(tensor.zero_point, np.int64)
-    shape = (-1,) + (1,) * (len(tensor.shape) - 1 - quant.axis)
-    scales, zero_points = np.array(quant.scales, np.float32), np.array(quant.zero_points, np.int64)
-    return scales.reshape(shape), zero_points.reshape(shape)
+    shape = (-1,) + (1,) * (len(tensor.shape) - 1 - axis)
+    return tensor.scales.astype(np.float32).reshape(shape), tensor.zero_points.reshape(shape)
 
 
 def dequantize(values: ArrayLike, tensor: Tensor) -> np.ndarray:
@@ -114,8 +112,8 @@ def dequantize(values: ArrayLike, tensor: Tensor) -> np.ndarray:
     return np.asarray((np.asarray(values, np.int64) - zero_points).astype(np.float32) * scales)
 
 
-def quantize(values: ArrayLike, tensor: Tensor, ties: str = "away") -> np.ndarray:
-    """What the tensor stores for real values."""
+def quantize(values: ArrayLike, tensor: Tensor, ties: str | None = None) -> np.ndarray:
+    """What the tensor stores for real values. Ties go away from zero, unless to "even"."""
     scales, zero_points = channel_parameters(tensor)
     steps = np.asarray(values, np.float32) / scales
     rounded = np.rint(steps) if ties == "even" else round_away(steps)

@@ -14,6 +14,7 @@ batch_matmul        a[...,M,K], b[...,K,N]   transpose_b (b is [...,N,K]), round
 add, sub, mul       a, b (broadcast)         clamp, rounding (twice if left out, or up)
 binary              a, b (broadcast)         fn: div, maximum, minimum, pow, prelu, ...
 unary               x (not 8-bit)            fn: exp, sigmoid, tanh, gelu, hard_swish, ...; alpha
+select              condition, a, b          (broadcast; a where the condition holds, else b)
 clip                x                        clamp
 table               x (8-bit), table[256]    (indexed by the bits of x, read as uint8)
 quantize            x (float)                ties: away (if left out), even
@@ -41,9 +42,9 @@ A depthwise convolution is a ``conv2d`` whose ``groups`` is its input's channel 
 always there, as int32 for integer ops. An int32 output without a ``quant`` holds the raw sums.
 ``rounding`` is "twice", "once" or "up": see ``fixed_point``. Ops that only move data keep the
 ``quant``. A cast converts stored values, so one to the same type only changes the ``quant``.
-``definitions.elementwise`` lists every ``fn``. A slice's strides and a gather's indices may be
-negative. Reductions may keep or drop their axes. Importers leave an ``unsupported`` node, with a
-``label`` and a ``reason``, for what cannot run; ``frontend.load`` never returns one.
+``functions`` and ``definitions.elementwise`` list every ``fn``. A slice's strides and a gather's
+indices may be negative. Reductions may keep or drop their axes. Importers leave an ``unsupported``
+node, with a ``label`` and a ``reason``, for what cannot run; ``frontend.load`` never returns one.
 """
 
 import math
@@ -85,6 +86,29 @@ class Tensor:
         return self.size * self.itemsize
 
     @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def is_8_bit(self) -> bool:
+        return self.dtype in ("int8", "uint8")
+
+    @property
+    def channel_axis(self) -> int | None:
+        """The axis that has a scale for each index, if one does."""
+        return self.quant.axis if self.quant else None
+
+    @property
+    def scales(self) -> np.ndarray:
+        """One scale, or one for each channel."""
+        return np.array(self.quant.scales if self.quant else (1.0,))
+
+    @property
+    def zero_points(self) -> np.ndarray:
+        """One zero point, or one for each channel."""
+        return np.array(self.quant.zero_points if self.quant else (0,), np.int64)
+
+    @property
     def scale(self) -> float:
         """The scale of a tensor that has only one."""
         return self.quant.scales[0] if self.quant else 1.0
@@ -123,6 +147,11 @@ class Node:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def fn(self) -> str:
+        """The function of an op that has several, such as "exp" or "mean"; else the op."""
+        return self.attrs.get("fn", self.op)
 
     @property
     def macs(self) -> int:

@@ -58,7 +58,7 @@ def exp_of_negative(values: np.ndarray) -> np.ndarray:
 def has_fixed_point_softmax(node: Node) -> bool:
     """Whether a softmax reads 8 bits and spreads [0, 1) over its output type, as LiteRT's does."""
     data, out = node.inputs[0], node.output
-    if data.quant is None or data.itemsize != 1 or out.dtype.startswith("float"):
+    if data.quant is None or data.itemsize != 1 or out.is_float:
         return False
     spread = math.isclose(out.scale, 256.0**-out.itemsize, rel_tol=1e-3)
     return spread and out.zero_point == np.iinfo(out.dtype).min and node.attrs["beta"] > 0

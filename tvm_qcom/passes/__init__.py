@@ -12,6 +12,7 @@ from tvm_qcom.passes.epilogues import fuse_epilogues
 from tvm_qcom.passes.identities import drop_identities
 from tvm_qcom.passes.layer_norms import fuse_layer_norms
 from tvm_qcom.passes.padding import absorb_padding
+from tvm_qcom.passes.selections import lower_selections
 from tvm_qcom.passes.tables import make_tables
 from tvm_qcom.passes.transposes import sink_transposes
 
@@ -20,6 +21,8 @@ PASSES: list[Callable[[Graph], Graph]] = [
     drop_identities,
     fuse_layer_norms,
     fuse_activations,
+    lower_selections,
+    drop_identities,
     sink_transposes,
     fuse_layer_norms,
     drop_identities,

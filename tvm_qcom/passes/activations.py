@@ -11,14 +11,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_qcom.graph import Graph, Node, Tensor, tables
+from tvm_qcom.graph import Graph, Node, Tensor, functions
 from tvm_qcom.passes import curves
 
 _FAR = np.logspace(1, 30, 59)
 _PROBES = np.concatenate([np.linspace(-8, 8, 257), _FAR, -_FAR])
 with np.errstate(over="ignore"):
     _ACTIVATIONS = {
-        fn: tables.FUNCTIONS[fn](_PROBES, 0) for fn in ("gelu", "gelu_tanh", "silu", "hard_swish")
+        fn: functions.IN_NUMPY[fn](_PROBES, 0)
+        for fn in ("gelu", "gelu_tanh", "silu", "hard_swish", "softplus")
     }
 
 
@@ -28,13 +29,14 @@ def fuse_activations(graph: Graph) -> Graph:
 
 
 def _activation(node: Node, producers: Mapping[Tensor, Node]) -> Node | None:
-    if node.attrs.get("fn", node.op) not in ("mul", "div"):
+    if node.fn not in ("mul", "div", "select"):
         return None
     for x in dict.fromkeys(_ancestors(node, producers, 3)):
-        curve = curves.trace(node.output, producers, {x}.__contains__)
-        values = curve(_PROBES) if curve else np.nan
+        if not (curve := curves.trace(node.output, producers, {x}.__contains__)):
+            continue
+        values = curve(_PROBES)
         for fn, expected in _ACTIVATIONS.items():
-            if curve and np.allclose(values, expected, rtol=1e-6, atol=1e-6):
+            if np.allclose(values, expected, rtol=1e-6, atol=1e-6):
                 fused = [part.name for part in curve.nodes if part.name != node.name]
                 return Node("unary", [x], node.outputs, {"fn": fn}, node.name, fused)
     return None

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvm_qcom.graph import Node, Tensor, tables
+from tvm_qcom.graph import Node, Tensor, functions
 
-MOST_NODES = 16
+_MOST_NODES = 16
 BINARY: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -16,6 +16,7 @@ BINARY: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "pow": np.power,
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "greater": np.greater,
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
 }
 
@@ -34,18 +35,19 @@ class Curve:
             for node in self.nodes:
                 y, *others = (values[tensor] for tensor in node.inputs)
                 if node.op == "unary":
-                    y = tables.FUNCTIONS[node.attrs["fn"]](y, node.attrs.get("alpha", 1.0))
+                    y = functions.IN_NUMPY[node.attrs["fn"]](y, node.attrs.get("alpha", 1.0))
+                elif node.op == "select":
+                    y = np.where(y, *others)
                 elif others:
-                    y = BINARY[node.attrs.get("fn", node.op)](y, *others)
+                    y = BINARY[node.fn](y, *others)
                 values[node.output] = np.clip(y, *(node.attrs.get("clamp") or (-np.inf, np.inf)))
         return values[self.nodes[-1].output]
 
 
 def is_elementwise(node: Node) -> bool:
     """Whether a curve can hold the node."""
-    fn = node.attrs.get("fn", node.op)
-    known = fn in tables.FUNCTIONS if node.op == "unary" else fn in BINARY or node.op == "clip"
-    return known and node.op != "reduce" and node.output.dtype.startswith("float")
+    known = node.op in ("unary", "clip", "select") or node.fn in BINARY
+    return known and node.inputs[-1].is_float
 
 
 def trace(
@@ -65,7 +67,7 @@ def trace(
         elif tensor is not result and is_source(tensor):
             curve.sources.append(tensor)
             return tensor.shape == result.shape
-        elif node is None or not is_elementwise(node) or len(entered) > MOST_NODES:
+        elif node is None or not is_elementwise(node) or len(entered) > _MOST_NODES:
             return False
         elif node not in entered:
             entered.add(node)

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_qcom.graph import Graph, Node, Quant, Tensor, arithmetic, fixed_point
+from tvm_qcom.graph import Graph, Node, Tensor, arithmetic, fixed_point
 from tvm_qcom.graph.rewrite import merge_pairs
+from tvm_qcom.passes.labels import relabels
 
 _WITH_BIAS = ("conv2d", "conv2d_transpose", "dense")
 
@@ -34,12 +35,11 @@ def _per_channel(tensor: Tensor, out: Tensor) -> np.ndarray | None:
 
 def _merge_constant(first: Node, second: Node) -> Node | None:
     (x, w, bias), out = first.inputs, first.output
-    other = second.inputs[second.inputs[0] is out]
+    (other,) = set(second.inputs) - {out}
     if second.output.shape != out.shape or second.output.quant or bias.data is None:
         return None
-    if (values := _per_channel(other, out)) is None or (
-        second.op == "sub" and other is second.inputs[0]
-    ):
+    values = _per_channel(other, out)
+    if values is None or (second.op == "sub" and other is second.inputs[0]):
         return None
     if second.op != "mul":
         bias = _with_data(bias, bias.data + (values if second.op == "add" else -values))
@@ -54,15 +54,14 @@ def _merge_constant(first: Node, second: Node) -> Node | None:
 
 def _merge_requantize(first: Node, second: Node) -> Node | None:
     """Only where the op's own scales give the very multipliers that the requantize has."""
-    source, (x, w, *bias) = second.inputs[0], first.inputs
-    quant = source.quant or Quant((1.0,), (0,))
-    if any(quant.zero_points) or quant.axis not in (None, len(source.shape) - 1):
+    source, has_bias = second.inputs[0], first.op in _WITH_BIAS
+    if source.zero_points.any() or source.channel_axis not in (None, len(source.shape) - 1):
         return None
     attrs = first.attrs | {"clamp": None, "rounding": "twice"} | second.attrs
-    merged = replace(first, inputs=[x, w, *bias], outputs=second.outputs, attrs=attrs)
+    merged = replace(first, outputs=second.outputs, attrs=attrs)
     own, wanted = fixed_point.output_multipliers(merged), arithmetic.requantize_multipliers(second)
     same = (own == wanted).all()
-    return merged if same and (bias or not attrs["clamp"]) and second.output.quant else None
+    return merged if same and (has_bias or not attrs["clamp"]) and second.output.quant else None
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -80,8 +79,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
         if second.op in ("add", "sub", "mul") and first.op in _WITH_BIAS:
             return _merge_constant(first, second)
         last = readers.get(second.output)
-        relabels = second.op == "cast" and first.output.dtype == second.output.dtype
-        if relabels and last and last.op == "requantize" and _merge_requantize(first, last):
+        if relabels(second) and last and last.op == "requantize" and _merge_requantize(first, last):
             labelled.add(second.output)
             return first
         return None

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor
-from tvm_qcom.graph.builder import Builder, inverse
+from tvm_qcom.graph.builder import Builder, axis_last, inverse
 from tvm_qcom.graph.rewrite import merge_pairs
 from tvm_qcom.passes.dead import drop_dead_nodes
 
@@ -25,7 +25,7 @@ class _Match:
 
     def made_by(self, tensor: Tensor) -> str | None:
         node = self.producers.get(tensor)
-        return node.attrs.get("fn", node.op) if node and not node.attrs.get("clamp") else None
+        return node.fn if node and not node.attrs.get("clamp") else None
 
     def operands(self, tensor: Tensor, fn: str) -> list[Tensor]:
         if self.made_by(tensor) != fn:
@@ -36,7 +36,9 @@ class _Match:
     def averaged(self, tensor: Tensor) -> Tensor:
         (x,) = self.operands(tensor, "mean")
         self.axes.add(tuple(self.producers[tensor].attrs["axes"]))
-        return _same(x) if len(x.shape) == len(tensor.shape) else _same()
+        if len(x.shape) != len(tensor.shape):
+            raise LookupError
+        return x
 
     def centred(self, tensor: Tensor) -> Tensor:
         x, mean = self.operands(tensor, "sub")
@@ -75,7 +77,8 @@ def fuse_layer_norms(graph: Graph) -> Graph:
 def _with_scale_or_shift(norm: Node, node: Node) -> Node | None:
     if norm.op != "layer_norm" or node.op not in ("mul", "add") or node.attrs.get("clamp"):
         return None
-    (x, gamma, beta), other = norm.inputs, node.inputs[node.inputs[0] is norm.output]
+    x, gamma, beta = norm.inputs
+    (other,) = set(node.inputs) - {norm.output}
     if other.data is None or gamma.data is None or beta.data is None or x.quant:
         return None
     if other.shape[-1:] != (other.size,) or node.output.shape != x.shape:
@@ -94,12 +97,9 @@ def _layer_norm(node: Node, producers: Mapping[Tensor, Node]) -> list[Node] | No
     except LookupError:
         return None
     axes = match.axes.pop()
-    if match.axes or len(axes) != 1 or not x.dtype.startswith("float"):
+    if match.axes or len(axes) != 1 or not x.is_float:
         return None
-    b, perm = (
-        Builder(node.name),
-        [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes],
-    )
+    b, perm = Builder(node.name), axis_last(x, axes[0])
     x = b.transpose(x, perm)
     gamma, beta = (b.constant(np.full(x.shape[-1], value), x.dtype) for value in (1, 0))
     y = b.emit("layer_norm", [x, gamma, beta], b.tensor(x.shape, x.dtype), epsilon=epsilon)

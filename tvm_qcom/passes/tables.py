@@ -15,14 +15,13 @@ from tvm_qcom.graph.rewrite import needed_nodes
 _CHEAP_ALONE = ("table", "clip", "cast")
 _POINTWISE = (*_CHEAP_ALONE, "add", "sub", "mul", "binary", "unary")
 _CONVERSIONS = ("quantize", "dequantize", "requantize")
-_BYTES = ("int8", "uint8")
 
 
 def _variables(node: Node) -> list[Tensor]:
     """The inputs that are no constants, if the node is the same function at every index."""
     if node.op not in _POINTWISE + _CONVERSIONS:
         return []
-    if any(t.quant and t.quant.axis is not None for t in (*node.inputs, node.output)):
+    if any(t.channel_axis is not None for t in (*node.inputs, node.output)):
         return []
     if node.op == "table":
         return node.inputs[:1] if node.inputs[1].data is not None else []
@@ -52,11 +51,11 @@ def make_tables(graph: Graph) -> Graph:
     nodes = []
     for node in graph.nodes:
         sources = {roots.get(tensor, tensor) for tensor in _variables(node)}
-        if len(sources) == 1 and (x := sources.pop()).dtype in _BYTES:
+        if len(sources) == 1 and (x := sources.pop()).is_8_bit:
             out, roots[node.output] = node.output, x
             members.setdefault(x, []).append(node)
             steps = needed_nodes(members[x], [out])
-            if out.dtype in _BYTES and (len(steps) > 1 or node.op not in _CHEAP_ALONE):
+            if out.is_8_bit and (len(steps) > 1 or node.op not in _CHEAP_ALONE):
                 table = constant(f"{out.name}:table", _tabulate(x, steps, known), out.quant)
                 names = dict.fromkeys(name for step in steps for name in (step.name, *step.fused))
                 fused = [name for name in names if name and name != node.name]

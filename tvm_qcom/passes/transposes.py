@@ -16,7 +16,7 @@ from tvm_qcom.graph.builder import Builder, inverse, is_draft
 from tvm_qcom.passes.views import View
 
 _OF_ONE_VALUE = ("unary", "clip", "table", "quantize", "dequantize", "requantize", "cast")
-_OF_ALL_INPUTS = ("add", "sub", "mul", "binary", "concat")
+_OF_ALL_INPUTS = ("add", "sub", "mul", "binary", "select", "concat")
 _OF_FIRST_INPUT = ("pad", "slice", "reduce", "arg_reduce", "gather", "softmax", "layer_norm")
 
 
@@ -35,7 +35,7 @@ def sink_transposes(graph: Graph) -> Graph:
 
 def _is_plain(node: Node) -> bool:
     tensors = (*node.inputs, *node.outputs)
-    return all(t.size and (t.quant is None or t.quant.axis is None) for t in tensors)
+    return all(t.size and t.channel_axis is None for t in tensors)
 
 
 def _name(tensor: Tensor, order: Sequence[int]) -> str:
@@ -44,8 +44,14 @@ def _name(tensor: Tensor, order: Sequence[int]) -> str:
 
 
 class _Sinker:
+    """A tensor in ``views`` is not computed until ``get`` asks for it, in some order of its axes.
+
+    ``made`` keeps what ``get`` has computed, and ``layers`` the names of the nodes that do work.
+    """
+
     def __init__(self, graph: Graph) -> None:
-        self.b, self.outputs, self.ports = Builder(), graph.outputs, {*graph.inputs, *graph.outputs}
+        self.b = Builder()
+        self.outputs, self.ports = graph.outputs, {*graph.inputs, *graph.outputs}
         self.views: dict[Tensor, View] = {}
         self.made: dict[tuple, Tensor] = {}
         self.layers = {node.name for node in graph.nodes if node.op not in ("transpose", "reshape")}
@@ -67,7 +73,7 @@ class _Sinker:
             self.b.name, count = view.name or tensor.name, len(self.b.nodes)
             held = view.realize(self.b, order)
             if len(self.b.nodes) > count and order == plain:
-                self.b.nodes[-1].outputs = [held := tensor]
+                self.b.nodes[-1].outputs, held = [tensor], tensor
             elif len(self.b.nodes) > count and not spare:
                 held.name = _name(tensor, order)
             self.made[key] = held

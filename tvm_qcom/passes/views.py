@@ -26,10 +26,11 @@ class View:
 
     @classmethod
     def of(cls, base: Tensor) -> "View":
-        runs = ((size, math.prod(base.shape[i + 1 :])) for i, size in enumerate(base.shape))
-        return cls(
-            base, tuple((run,) * (run[0] > 1) for run in runs), tuple(range(len(base.shape)))
+        axes = tuple(
+            ((size, math.prod(base.shape[axis + 1 :])),) if size > 1 else ()
+            for axis, size in enumerate(base.shape)
         )
+        return cls(base, axes, tuple(range(len(axes))))
 
     def runs(self, order: Iterable[int]) -> list[Run]:
         """The runs of the given axes, with neighbours in memory joined."""
@@ -63,7 +64,8 @@ class View:
                 if max(count, size) % part:
                     return None
                 taken.append((part, step * count // part))
-                runs[:0] = [(count // part, step)] * (count > part)
+                if count > part:
+                    runs.insert(0, (count // part, step))
                 size //= part
             axes.append(tuple(taken))
 

@@ -11,15 +11,18 @@ from typing import NamedTuple
 import onnx
 
 from tvm_qcom.errors import Error, InputError
-from tvm_qcom.frontend.finish import reason_for
+from tvm_qcom.frontend import blaming
 from tvm_qcom.frontend.formats import model_format
-from tvm_qcom.frontend.onnx.model import Shapes, input_tensors, read_model
+from tvm_qcom.frontend.inputs import Shapes, check_names
+from tvm_qcom.frontend.onnx.model import input_tensors, read_model
+from tvm_qcom.frontend.unsupported import reason_for
 from tvm_qcom.graph import Tensor
 from tvm_qcom.quantize import calibration, drift, selection
 from tvm_qcom.samples import Pixels
 
-COMPARED_SAMPLES = 32
+_COMPARED_SAMPLES = 32
 _PER_CHANNEL_OPSET = 13
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
 class Quantized(NamedTuple):
@@ -43,23 +46,22 @@ def quantize(
     samples = calibration.Samples(folder, inputs, pixels)
     with tempfile.TemporaryDirectory() as scratch, _onnx_runtime(path):
         plain, result = Path(scratch) / "float.onnx", Path(scratch) / "int8.onnx"
-        drift.session(_with_modern_opset(model), optimized=plain)
+        drift.session(_with_modern_opset(model), optimized=plain)  # It folds the batch norms.
         model = onnx.load(plain)
         nodes = selection.quantizable(model, keep_float)
         onnx.save(model, plain)
         _calibrate(plain, nodes, samples.reader(progress), result)
         quantized = onnx.load(result)
         selection.spare_float_nodes(quantized, nodes)
-        feeds = samples.some(COMPARED_SAMPLES, "comparing", progress)
-        return Quantized(quantized, len(samples), *drift.measure(model, nodes, quantized, feeds))
+        feeds = samples.some(_COMPARED_SAMPLES, "comparing", progress)
+        outputs, layers = drift.measure(model, nodes, quantized, feeds)
+    return Quantized(quantized, len(samples), outputs, layers)
 
 
 def _float_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     name = os.fspath(path)
-    try:
+    with blaming(path):
         kind = model_format(path)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
     if kind == "tflite":
         raise InputError(
             f"{name} is a TFLite model, and this command takes ONNX. Quantize the file with "
@@ -67,10 +69,7 @@ def _float_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
             "tf.lite.TFLiteConverter and a representative_dataset."
         )
     model = read_model(path)
-    if any(
-        "QuantizeLinear" in node.op_type or node.op_type == "DequantizeLinear"
-        for node in model.graph.node
-    ):
+    if any(node.op_type in _CONVERSIONS for node in model.graph.node):
         raise InputError(f"{name} is already quantized. Run it as it is, or give the float model.")
     return model
 
@@ -78,8 +77,7 @@ def _float_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
 def _fix_shapes(model: onnx.ModelProto, shapes: Shapes) -> list[Tensor]:
     """The model's inputs. It takes on their shapes, so that the result needs no ``--shape``."""
     inputs = {tensor.name: tensor for tensor in input_tensors(model, shapes)}
-    if unknown := [name for name in shapes if name not in inputs]:
-        raise InputError(f"a shape is given for {unknown[0]!r}, but the inputs are {list(inputs)}")
+    check_names(shapes, inputs)
     kept = [info for info in model.graph.input if info.name in inputs]
     del model.graph.input[:]  # Weights that are listed there could not be folded.
     for info in kept:

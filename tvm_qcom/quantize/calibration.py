@@ -44,8 +44,9 @@ class Samples:
         self, folder: str | os.PathLike[str], inputs: Sequence[Tensor], pixels: samples.Pixels
     ) -> None:
         self.inputs, self.pixels = inputs, pixels
-        folders = [Path(folder) / x.name.strip("/") if inputs[1:] else Path(folder) for x in inputs]
-        if inputs[1:] and not all(map(Path.is_dir, folders)):
+        several = len(inputs) > 1
+        folders = [Path(folder, x.name.strip("/") if several else "") for x in inputs]
+        if several and not all(map(Path.is_dir, folders)):
             raise InputError(
                 f"the model has {len(inputs)} inputs, so {os.fspath(folder)} needs a subfolder of "
                 f"samples for each: {', '.join(x.name for x in inputs)}."
@@ -57,7 +58,7 @@ class Samples:
             )
             raise InputError(f"each input needs the same number of samples, but {counts}.")
         self.rows = list(zip(*columns, strict=True))
-        self._read(self.rows[0])
+        self._read(self.rows[0])  # Refuse samples of the wrong kind before any slow step.
 
     def __len__(self) -> int:
         return len(self.rows)

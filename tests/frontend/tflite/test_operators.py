@@ -7,9 +7,10 @@ import pytest
 
 from tests import host
 from tests.support import model_path
-from tests.tflite_cases import Case, Var, single, var, weighted
+from tests.tflite_cases import FLOAT, Case, Var, floats, single, var, weighted
 from tests.tflite_models import SAME, imported, options, reference
-from tests.tflite_networks import FLOAT, SWEEPS, atrous, cases, floats, running_total
+from tests.tflite_sweeps import SWEEPS, cases
+from tests.tflite_sweeps.networks import atrous, running_total
 from tvm_qcom import frontend, passes, samples
 
 MODELS = """ad01_int8 deeplabv3_mnv2_dm05_pascal_quant face_detection_short_range kws_ref_model

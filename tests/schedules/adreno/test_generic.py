@@ -111,4 +111,4 @@ def test_oclgrind_notices_a_faulty_kernel(stride, finding):
             y[x[i]] = i
 
     with pytest.raises(AssertionError, match=finding):
-        run(faulty, np.arange(8, dtype="int32") * stride)
+        run(faulty, np.arange(8, dtype="int32") * stride, np.zeros(8, "int32"))

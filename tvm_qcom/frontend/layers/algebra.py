@@ -4,24 +4,12 @@ import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tvm_qcom.frontend.layers.windows import bias_of, sum_type
-from tvm_qcom.graph import Quant, Tensor
-from tvm_qcom.graph.builder import Builder, axis_of, inverse
+from tvm_qcom.graph import Tensor
+from tvm_qcom.graph.builder import Builder, axis_last, axis_of, inverse
 
 Axes = Sequence[Hashable]
-
-
-def quant_of(x: Tensor, scales: ArrayLike, zero_points: ArrayLike, axis: int) -> Quant:
-    """The quant that has one scale for all of ``x``, or one for each index of an axis."""
-    scales, zero_points = np.broadcast_arrays(np.ravel(scales), np.ravel(zero_points))
-    if not (np.isfinite(scales) & (scales > 0)).all():
-        raise ValueError("a scale is not a positive number")
-    if scales.size > 1 and scales.size != x.shape[axis_of(x, axis)]:
-        raise ValueError(f"{scales.size} scales do not fit axis {axis} of shape {x.shape}")
-    per_channel = axis_of(x, axis) if scales.size > 1 else None
-    return Quant(tuple(map(float, scales)), tuple(map(int, zero_points)), per_channel)
 
 
 def dense(b: Builder, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -42,6 +30,9 @@ def matmul(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         return b.reshape(dense(b, left, b.with_rank(right, 2)), left.shape[:-1])
     rank = max(len(left.shape), len(right.shape))
     left = b.with_rank(left, rank)
+    single = b.before_broadcast.get(right, right)
+    if single.shape[-2:] == right.shape[-2:] and left.shape[:-2] == right.shape[:-2]:
+        right = single  # PyTorch's exporter repeats the weights for each matrix on the left.
     if len(right.shape) == 2 or (right.data is not None and max(right.shape[:-2]) == 1):
         return dense(b, left, b.transpose(b.reshape(right, right.shape[-2:]), (1, 0)))
     right = b.with_rank(right, rank)
@@ -83,6 +74,7 @@ def contraction(b: Builder, left: Tensor, right: Tensor, axes: Sequence[Axes]) -
 
 
 def einsum(b: Builder, equation: str, operands: Sequence[Tensor]) -> Tensor:
+    """NumPy's ``einsum``, where that is a matrix product with an explicit result."""
     axes = equation.replace(" ", "").replace("->", ",").split(",")
     if len(operands) != 2 or len(axes) != 3 or "." in equation:
         raise NotImplementedError("it is no plain matrix product")
@@ -95,8 +87,7 @@ def along(b: Builder, values: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def softmax(b: Builder, x: Tensor, axis: int) -> Tensor:
-    axis = axis_of(x, axis)
-    perm = [*(other for other in range(len(x.shape)) if other != axis), axis]
+    perm = axis_last(x, axis)
     x = b.transpose(x, perm)
     return b.transpose(b.emit("softmax", [x], b.tensor(x.shape, x.dtype), beta=1.0), inverse(perm))
 

@@ -11,6 +11,7 @@ from tvm_qcom.frontend.layers.algebra import along
 from tvm_qcom.graph import Node, Tensor, sampling
 from tvm_qcom.graph.builder import Builder, inverse
 
+_FROM_NCHW, _FROM_NHWC = (0, 2, 3, 1), (0, 1, 2, 3)
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -45,7 +46,7 @@ def resize(b: Builder, x: Tensor, at: Sequence[np.ndarray], *, nearest: bool) ->
     changed = [
         axis for axis, size in enumerate(x.shape) if not np.array_equal(at[axis], np.arange(size))
     ]
-    for perm in ((0, 2, 3, 1), (0, 1, 2, 3)) if changed and len(x.shape) == 4 else ():
+    for perm in (_FROM_NCHW, _FROM_NHWC) if changed and len(x.shape) == 4 else ():
         shape, samples = [x.shape[axis] for axis in perm], [at[axis] for axis in perm]
         if set(changed) <= set(perm[1:3]) and (attrs := _native(b, shape, samples, nearest)):
             output = b.tensor(list(map(len, samples)), x.dtype, x.quant)
@@ -83,10 +84,8 @@ def tent(distance: np.ndarray) -> np.ndarray:
 
 def cubic(a: float, distance: np.ndarray) -> np.ndarray:
     """Keys' kernel, whose slope at 1 is ``a``."""
-    near, far = (
-        np.polyval([a + 2, -a - 3, 0, 1], distance),
-        a * (distance - 1) * (distance - 2) ** 2,
-    )
+    near = np.polyval([a + 2, -a - 3, 0, 1], distance)
+    far = a * (distance - 1) * (distance - 2) ** 2
     return np.where(distance < 1, near, far * (distance < 2))
 
 
@@ -115,7 +114,7 @@ def filtered(
     ]
     if len(taps) == 1:
         return taps[0][0]
-    if not x.dtype.startswith("float"):
+    if not x.is_float:
         raise ValueError("it interpolates plain integers at unusual positions")
     terms = (b.binary("mul", y, along(b, b.constant(w, x.dtype), x, axis)) for y, w in taps)
     return functools.reduce(functools.partial(b.binary, "add"), terms)

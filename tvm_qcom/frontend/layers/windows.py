@@ -38,6 +38,11 @@ class Window:
         """The distance that the kernel can move."""
         return np.reshape(self.padding, (2, -1)).sum(axis=0) + sizes - self.spans(kernel)
 
+    def overhang(self, sizes: Sequence[int], kernel: Sequence[int]) -> np.ndarray:
+        """The padding, of both ends together, that gives an output for each stride: "SAME"."""
+        last_start = (np.array(sizes) - 1) // self.strides * self.strides
+        return (last_start + self.spans(kernel) - sizes).clip(0)
+
     def outputs(self, sizes: Sequence[int], kernel: Sequence[int]) -> np.ndarray:
         if (travel := self.travel(sizes, kernel)).min() < 0:
             raise ValueError(f"a kernel of {tuple(kernel)} does not fit an image of {tuple(sizes)}")
@@ -62,9 +67,9 @@ def to_layout(b: Builder, x: Tensor, layout: str) -> Tensor:
 
 def sum_type(x: Tensor) -> str:
     """The type in which the products of a convolution or matmul of ``x`` are summed."""
-    if x.dtype in ("int8", "uint8"):
+    if x.is_8_bit:
         return "int32"
-    if not x.dtype.startswith("float"):
+    if not x.is_float:
         raise NotImplementedError(f"it multiplies {x.dtype} values")
     return x.dtype
 
@@ -87,6 +92,7 @@ def convolution(
 
 
 def bias_of(b: Builder, bias: Tensor | None, channels: int, dtype: str) -> Tensor:
+    """The bias as a vector, or zeros if there is none."""
     return b.reshape(bias, [channels]) if bias else b.constant(np.zeros(channels), dtype)
 
 
@@ -136,8 +142,9 @@ def pool(
     count_padding: bool = False,
 ) -> Tensor:
     """``max_pool2d`` or ``avg_pool2d`` of NHWC ``x``. ``ceil_mode`` adds a last, partial window."""
-    window, kernel = window.planar(), (1, *map(int, kernel))[-2:]
-    if max(window.dilation) > 1 or (op == "avg_pool2d" and not x.dtype.startswith("float")):
+    window, kernel = window.planar(), tuple(map(int, kernel))
+    kernel = kernel if len(kernel) == 2 else (1, *kernel)
+    if max(window.dilation) > 1 or (op == "avg_pool2d" and not x.is_float):
         raise NotImplementedError("it is dilated, or averages plain integers")
     top, left, bottom, right = window.padding
     extra = -window.travel(x.shape[1:3], kernel) % window.strides * ceil_mode

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from tvm_qcom.frontend.layers import algebra
+from tvm_qcom.frontend.layers.operands import floating, wrapping_binary, wrapping_reduce
 from tvm_qcom.frontend.onnx.model import DTYPES
 from tvm_qcom.frontend.onnx.movement import flatten
 from tvm_qcom.frontend.onnx.op import Converter, Op
-from tvm_qcom.frontend.relax.ops import binary, floating, reduce
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder, axis_of
 
@@ -37,19 +37,20 @@ def _binary(b: Builder, op: Op) -> Tensor:
         if axis is not None:  # Before opset 7, this said where the operand's first axis goes.
             spare = len(result.shape) - axis_of(result, axis) - len(other.shape)
             other = b.reshape(other, other.shape + (1,) * spare)
-        result = binary(_BINARY[op.type], b, result, other)
+        result = wrapping_binary(b, _BINARY[op.type], result, other)
     return result
 
 
 def _pow(b: Builder, op: Op) -> Tensor:
     x, exponent = op.inputs
-    if x.dtype != exponent.dtype and not x.dtype.startswith("float"):
+    if x.dtype != exponent.dtype and not x.is_float:
         return b.cast(b.binary("pow", b.cast(x, "float64"), b.cast(exponent, "float64")), x.dtype)
     return b.binary("pow", x, b.cast(exponent, x.dtype))
 
 
 def _clip(b: Builder, op: Op) -> Tensor:
-    return b.clip(op.x, *op.values("min", 1, [-math.inf]), *op.values("max", 2, [math.inf]))
+    (low,), (high,) = op.values("min", 1, [-math.inf]), op.values("max", 2, [math.inf])
+    return b.clip(op.x, low, high)
 
 
 def _hard_sigmoid(b: Builder, op: Op) -> Tensor:
@@ -70,10 +71,10 @@ def _cast(b: Builder, op: Op) -> Tensor:
 def _reduce(b: Builder, op: Op) -> Tensor:
     every = [] if op.attrs.get("noop_with_empty_axes") else range(len(op.x.shape))
     axes, keep = op.values("axes", 1) or every, bool(op.attrs.get("keepdims", 1))
-    return reduce(op.type.removeprefix("Reduce").lower(), b, op.x, axes, keep=keep)
+    return wrapping_reduce(b, op.type.removeprefix("Reduce").lower(), op.x, axes, keep=keep)
 
 
-def softmax(b: Builder, op: Op) -> Tensor:
+def _softmax(b: Builder, op: Op) -> Tensor:
     """Before opset 13, it is over all axes from the given one on."""
     layer = algebra.log_softmax if op.type == "LogSoftmax" else algebra.softmax
     axis = axis_of(op.x, op.attrs.get("axis", -1 if op.opset >= 13 else 1))
@@ -142,10 +143,10 @@ CONVERTERS: dict[str, Converter] = {
     "HardSigmoid": _hard_sigmoid,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
-    "LogSoftmax": softmax,
+    "LogSoftmax": _softmax,
     "LpNormalization": _lp_norm,
     "MatMul": lambda b, op: algebra.matmul(b, floating(op.x), op.inputs[1]),
     "Pow": _pow,
     "Relu": lambda b, op: b.clip(op.x, 0),
-    "Softmax": softmax,
+    "Softmax": _softmax,
 }

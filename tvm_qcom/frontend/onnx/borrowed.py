@@ -13,6 +13,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from tvm_qcom.frontend.onnx.model import declared_shape
 from tvm_qcom.frontend.onnx.op import Op
 from tvm_qcom.frontend.relax import apply_relax
+from tvm_qcom.frontend.unsupported import UNKNOWN_SHAPE
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder
 
@@ -37,9 +38,8 @@ def _alone(node: onnx.NodeProto, op: Op) -> onnx.ModelProto:
             weights.append(numpy_helper.from_array(x.data, name))
         if isinstance(x, Tensor):
             code = helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype))
-            inputs.append(
-                helper.make_tensor_value_info(name, code, None if -1 in x.shape else x.shape)
-            )
+            shape = None if x.shape == UNKNOWN_SHAPE else x.shape
+            inputs.append(helper.make_tensor_value_info(name, code, shape))
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     graph = helper.make_graph([node], "node", inputs, outputs, weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, op.opset)])
@@ -82,6 +82,7 @@ def body(node: onnx.NodeProto, op: Op) -> onnx.GraphProto:
 
 
 def converts(op: Op) -> bool:
+    """Whether TVM's importer knows the op, and reads this form of it right."""
     return op.type in _CONVERTERS and not (op.type in _MISREAD and _MISREAD[op.type](op.attrs))
 
 

@@ -9,15 +9,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tvm_qcom.errors import InputError
+from tvm_qcom.frontend import limits
+from tvm_qcom.frontend.inputs import Shapes
 from tvm_qcom.graph import Tensor
 
-Shapes = Mapping[str, Sequence[int]]
-
-DTYPES = {
-    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name
-    for name in ["bool", "float16", "float32", "float64"]
-    + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
-}
+DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in limits.DTYPES}
 """The element types that tensors may have on a device, by their ONNX codes."""
 
 

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
+from tvm_qcom.frontend.layers import movement
+from tvm_qcom.frontend.layers.operands import known
 from tvm_qcom.frontend.onnx.op import Converter, Op
-from tvm_qcom.frontend.relax.ops import known
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder, axis_of
 
@@ -21,16 +22,6 @@ def flatten(b: Builder, x: Tensor, axis: int) -> Tensor:
     return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-def _squeeze(b: Builder, op: Op) -> Tensor:
-    units = [axis for axis, size in enumerate(op.x.shape) if size == 1]
-    axes = [axis_of(op.x, axis) for axis in op.values("axes", 1, units)]
-    return b.reshape(op.x, [size for axis, size in enumerate(op.x.shape) if axis not in axes])
-
-
-def _with_units(b: Builder, x: Tensor, axes: list[int]) -> Tensor:
-    return b.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), axes).shape)
-
-
 def _split(b: Builder, op: Op) -> list[Tensor]:
     axis = op.attrs.get("axis", 0)
     even = [-(-op.x.shape[axis] // op.outputs)] * op.outputs
@@ -40,31 +31,30 @@ def _split(b: Builder, op: Op) -> list[Tensor]:
 def _slice(b: Builder, op: Op) -> Tensor:
     starts, ends = op.values("starts", 1), op.values("ends", 2)
     axes, steps = op.values("axes", 3, range(len(starts))), op.values("steps", 4, [1] * len(starts))
-    parts = zip(axes, starts, ends, steps, strict=True)
-    return b.slice(op.x, {i: slice(max(at, -op.x.shape[i]), *rest) for i, at, *rest in parts})
+    parts = {
+        axis: slice(max(start, -op.x.shape[axis]), end, step)
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
+    }
+    return b.slice(op.x, parts)
 
 
 def _pad(b: Builder, op: Op) -> Tensor:
     x, mode = op.x, op.attrs.get("mode", "constant")
     widths = np.zeros((2, len(x.shape)), int)
     widths[:, op.values("axes", 3, slice(None))] = np.reshape(op.values("pads", 1), (2, -1))
-    if mode == "constant":
-        return b.pad(x, list(widths[0]), list(widths[1]), *op.values("value", 2, [])[:1])
-    x = b.pad(x, *widths.clip(max=0).tolist())
-    for axis in np.flatnonzero(widths.max(axis=0) > 0).tolist():
-        sources = np.pad(np.arange(x.shape[axis]), widths[:, axis].clip(0), mode)
-        x = b.gather(x, b.constant(sources, "int32"), axis)
-    return x
+    before, after = widths.tolist()
+    if mode != "constant":
+        return movement.extend(b, x, before, after, mode)
+    return b.pad(x, before, after, (op.values("value", 2) or [0])[0])
 
 
 def _split_to_sequence(b: Builder, op: Op) -> list[list[Tensor]]:
     axis = axis_of(op.x, op.attrs.get("axis", 0))
     size, sizes = op.x.shape[axis], known(op.inputs[1]) if op.input(1) else np.array(1)
     ends = np.cumsum(sizes if sizes.ndim else [sizes] * -(-size // int(sizes)))
-    parts = b.split(op.x, ends.tolist(), axis)
     if op.input(1) or op.attrs.get("keepdims", 1):
-        return [parts]
-    return [[b.reshape(part, op.x.shape[:axis] + op.x.shape[axis + 1 :]) for part in parts]]
+        return [b.split(op.x, ends.tolist(), axis)]
+    return [movement.unstack(b, op.x, axis)]
 
 
 def _sequence_insert(_: Builder, op: Op) -> list[list[Tensor]]:
@@ -80,8 +70,8 @@ def _sequence_erase(_: Builder, op: Op) -> list[list[Tensor]]:
 
 
 def _concat_from_sequence(b: Builder, op: Op) -> Tensor:
-    axes = [op.attrs["axis"]] * op.attrs.get("new_axis", 0)
-    return b.concat([_with_units(b, part, axes) for part in op.inputs[0]], op.attrs["axis"])
+    parts, axis = op.inputs[0], op.attrs["axis"]
+    return movement.stack(b, parts, axis) if op.attrs.get("new_axis") else b.concat(parts, axis)
 
 
 def _shape(b: Builder, op: Op) -> Tensor:
@@ -109,9 +99,11 @@ CONVERTERS: dict[str, Converter] = {
     "Slice": _slice,
     "Split": _split,
     "SplitToSequence": _split_to_sequence,
-    "Squeeze": _squeeze,
+    "Squeeze": lambda b, op: movement.squeeze(b, op.x, op.values("axes", 1, [])),
+    "Tile": lambda b, op: movement.tile(b, op.x, op.values("repeats", 1)),
     "Transpose": lambda b, op: b.transpose(
         op.x, op.attrs.get("perm", range(len(op.x.shape))[::-1])
     ),
-    "Unsqueeze": lambda b, op: _with_units(b, op.x, op.values("axes", 1)),
+    "Unsqueeze": lambda b, op: movement.expand_dims(b, op.x, op.values("axes", 1)),
+    "Where": lambda b, op: b.select(*op.inputs),
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tvm_qcom.frontend.relax.ops import known
+from tvm_qcom.frontend.layers.operands import known
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder
 

@@ -10,17 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_qcom.frontend.layers import algebra
+from tvm_qcom.frontend.layers.operands import known, quant_of
 from tvm_qcom.frontend.onnx import arithmetic, spatial
 from tvm_qcom.frontend.onnx.model import DTYPES
 from tvm_qcom.frontend.onnx.op import Converter, Op
-from tvm_qcom.frontend.relax.ops import known
 from tvm_qcom.graph import Quant, Tensor
 from tvm_qcom.graph.builder import UNIT, Builder, inverse
 
 
 def _quant(x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int) -> Quant:
     zero_points = known(zero_point).astype("int64") if zero_point else 0
-    return algebra.quant_of(x, known(scale).astype("float32"), zero_points, axis)
+    return quant_of(x, known(scale).astype("float32"), zero_points, axis)
 
 
 def _real(b: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1) -> Tensor:
@@ -62,8 +62,8 @@ def _operand(b: Builder, op: Op, first: int, axis: int = 1) -> Tensor:
     return _real(b, op.inputs[first], op.inputs[first + 1], op.input(first + 2), axis)
 
 
-def _result(b: Builder, op: Op, y: object, first: int) -> Tensor:
-    assert isinstance(y, Tensor)
+def _result(b: Builder, op: Op, y: Tensor, first: int) -> Tensor:
+    """``y`` in the scale and zero point that start at an input."""
     return _stored(b, y, op.inputs[first], op.input(first + 1), op.x.dtype)
 
 
@@ -116,7 +116,7 @@ def _gemm(b: Builder, op: Op) -> Tensor:
 
 
 def _where(b: Builder, op: Op) -> Tensor:
-    """Exact for finite values, which dequantized ones are."""
+    """Arithmetic has vector code, unlike a select, and is exact for values that are finite."""
     chosen = b.cast(op.x, "float32")
     first = b.binary("mul", _operand(b, op, 1), chosen)
     second = b.binary("mul", _operand(b, op, 4), b.binary("sub", b.constant(1, "float32"), chosen))
@@ -163,8 +163,7 @@ def _product(b: Builder, x: Tensor, w: Tensor) -> Tensor:
     """A matmul. Rows of ones all give the sums of the columns, so one row stands for all."""
     if x.data is None or x.quant or w.data is None or len(w.shape) != 2 or (x.data != 1).any():
         return algebra.matmul(b, x, w)
-    zero_points = np.array(w.quant.zero_points if w.quant else 0)
-    return b.constant(w.data.sum(axis=0, dtype="int64") - zero_points * w.shape[0], "int32")
+    return b.constant(w.data.sum(axis=0, dtype="int64") - w.zero_points * w.shape[0], "int32")
 
 
 def _integer_convolution(b: Builder, op: Op) -> Tensor:

@@ -16,20 +16,24 @@ from onnx import helper, numpy_helper
 
 from tvm_qcom.errors import InputError
 from tvm_qcom.frontend import limits
-from tvm_qcom.frontend.finish import reason_for, settle_labels
+from tvm_qcom.frontend.inputs import Shapes
+from tvm_qcom.frontend.layers.operands import known
 from tvm_qcom.frontend.onnx import arithmetic, borrowed, movement, quantized, spatial
-from tvm_qcom.frontend.onnx.model import DTYPES, Shapes, declared_shape, input_tensors, read_model
+from tvm_qcom.frontend.onnx.model import DTYPES, declared_shape, input_tensors, read_model
 from tvm_qcom.frontend.onnx.op import Op
-from tvm_qcom.frontend.relax.ops import known
-from tvm_qcom.graph import Graph, Node, Tensor, constant
+from tvm_qcom.frontend.unsupported import UNKNOWN_SHAPE, reason_for, stand_in
+from tvm_qcom.graph import Graph, Tensor, constant
 from tvm_qcom.graph.builder import Builder
+from tvm_qcom.passes.labels import settle_labels
 from tvm_qcom.passes.qdq import fold_qdq
 
 _CONVERTERS = (
     movement.CONVERTERS | arithmetic.CONVERTERS | spatial.CONVERTERS | quantized.CONVERTERS
 )
-_DOMAINS = ("", "ai.onnx", "com.microsoft")
+_STANDARD = ("", "ai.onnx")
+_DOMAINS = (*_STANDARD, "com.microsoft")
 _GROWS = ("ConstantOfShape", "Expand", "Range", "Tile")
+"""The ops whose result may be far larger than their inputs."""
 
 
 def from_onnx(
@@ -81,7 +85,7 @@ class _Reader:
         self.b, self.shapes = Builder(), shapes
         self.values: dict[str, Any] = {tensor.name: tensor for tensor in inputs}
         self.infos = {info.name: info for info in (*model.graph.value_info, *model.graph.output)}
-        versions = [each.version for each in model.opset_import if each.domain in _DOMAINS[:2]]
+        versions = [each.version for each in model.opset_import if each.domain in _STANDARD]
         self.opset = max(versions, default=onnx.defs.onnx_opset_version())
 
     def read(self, graph: onnx.GraphProto) -> list[Any]:
@@ -120,7 +124,7 @@ class _Reader:
 
     def _convert(self, node: onnx.NodeProto, op: Op) -> Sequence[Any]:
         ways = self._ways(node, op) if node.domain in _DOMAINS else []
-        if ways and any(isinstance(x, Tensor) and -1 in x.shape for x in op.inputs):
+        if ways and any(isinstance(x, Tensor) and x.shape == UNKNOWN_SHAPE for x in op.inputs):
             raise NotImplementedError("")  # The op that made that tensor is the one to name.
         if op.type in _GROWS:
             result = self._blank(node.output[0], borrowed.infer(node, op))
@@ -137,32 +141,29 @@ class _Reader:
 
     def _ways(self, node: onnx.NodeProto, op: Op) -> list[Callable[[], Any]]:
         """The ways in which the node may be converted, best first."""
-
-        def own() -> Any:
-            return _CONVERTERS[op.type](self.b, op)
-
-        def computed() -> list[Tensor]:
-            return [self.b.constant(y, y.dtype.name) for y in borrowed.evaluate(node, op)]
-
         if op.type == "If":
-            return [
-                lambda: self._nested(
-                    op.attrs["then_branch" if known(op.x).all() else "else_branch"]
-                )
-            ]
+            return [lambda: self._branch(op)]
         if op.type == "Constant" and "value" in op.attrs:
             return [lambda: constant("", numpy_helper.to_array(op.attrs["value"]))]
+        ways: list[Callable[[], Any]] = []
+        if op.type in _CONVERTERS:
+            ways.append(lambda: _CONVERTERS[op.type](self.b, op))
         fixed = all(x is None or (isinstance(x, Tensor) and x.data is not None) for x in op.inputs)
-        ways = {
-            own: op.type in _CONVERTERS,
-            computed: fixed and not op.type.startswith("Random"),
-            lambda: borrowed.convert(self.b, node, op): borrowed.converts(op),
-            lambda: self._nested(borrowed.body(node, op)): borrowed.has_body(op),
-        }
-        order = (
-            [computed, *ways] if op.type in arithmetic.CONVERTERS else ways
-        )  # It compiles nothing.
-        return [way for way in dict.fromkeys(order) if ways[way]]
+        if fixed and not op.type.startswith("Random"):
+            # Our own arithmetic would compile a kernel to fold the node.
+            place = 0 if op.type in arithmetic.CONVERTERS else len(ways)
+            ways.insert(place, lambda: self._computed(node, op))
+        if borrowed.converts(op):
+            ways.append(lambda: borrowed.convert(self.b, node, op))
+        if borrowed.has_body(op):
+            ways.append(lambda: self._nested(borrowed.body(node, op)))
+        return ways
+
+    def _computed(self, node: onnx.NodeProto, op: Op) -> list[Tensor]:
+        return [self.b.constant(y, y.dtype.name) for y in borrowed.evaluate(node, op)]
+
+    def _branch(self, op: Op) -> list[Any]:
+        return self._nested(op.attrs["then_branch" if known(op.x).all() else "else_branch"])
 
     def _nested(self, graph: onnx.GraphProto) -> list[Any]:
         """The outputs of a graph inside the current node, whose own names stay inside it."""
@@ -181,19 +182,17 @@ class _Reader:
     def _unsupported(self, node: onnx.NodeProto, op: Op, reason: str | None) -> list[Tensor]:
         inferred = borrowed.infer(node, op)
         outputs = [self._blank(name, inferred) for name in node.output]
-        inputs = [
-            x for each in op.inputs for x in (each if isinstance(each, list) else [each]) if x
-        ]
-        attrs = {"label": op.type, "reason": reason}
-        self.b.nodes.append(Node("unsupported", inputs, outputs, attrs, self.b.name))
+        sequences = (each if isinstance(each, list) else [each] for each in op.inputs)
+        inputs = [x for sequence in sequences for x in sequence if x]
+        self.b.nodes.append(stand_in(self.b.name, op.type, reason, inputs, outputs))
         return outputs
 
     def _blank(self, name: str, inferred: Any) -> Tensor:
-        """A tensor of the best-known shape and type. A shape of (-1,) is unknown."""
+        """A tensor of the best-known shape and type."""
         infos = [each[name] for each in (inferred, self.infos) if name in each]
         codes = (info.type.tensor_type.elem_type for info in infos)
         dtype = next((DTYPES[code] for code in codes if code in DTYPES), "float32")
         for shape in (*map(declared_shape, infos), self.shapes.get(name)):
             if shape is not None and all(isinstance(size, int) for size in shape):
                 return Tensor(name, tuple(map(int, shape)), dtype)
-        return Tensor(name, (-1,), dtype)
+        return Tensor(name, UNKNOWN_SHAPE, dtype)

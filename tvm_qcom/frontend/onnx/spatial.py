@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,9 +36,7 @@ def _window(op: Op, kernel: Sequence[int]) -> Window:
     window = _declared_window(op)
     if not op.attrs.get("auto_pad", "").startswith("SAME"):
         return window
-    sizes = np.array(op.x.shape[2:])
-    total = (sizes - 1) // window.strides * window.strides + window.spans(kernel) - sizes
-    return Window(window.strides, window.dilation, _shared_out(total.clip(0), op))
+    return replace(window, padding=_shared_out(window.overhang(op.x.shape[2:], kernel), op))
 
 
 def convolution(b: Builder, op: Op) -> Tensor:
@@ -58,12 +57,12 @@ def _transposed_convolution(b: Builder, op: Op) -> Tensor:
         extra = extra - total.clip(max=0) * ("output_shape" in op.attrs)
     padding = [*padding[: len(sizes)], *(padding[len(sizes) :] - extra)]
     x, w = (from_layout(b, tensor, layout) for tensor in op.inputs[:2])
-    window = Window(window.strides, window.dilation, padding)
+    window = replace(window, padding=padding)
     y = windows.transposed_convolution(b, x, w, op.input(2), window, op.attrs.get("group", 1))
     return to_layout(b, y, layout)
 
 
-def pool(b: Builder, op: Op) -> Tensor:
+def _pool(b: Builder, op: Op) -> Tensor:
     if op.outputs > 1:
         raise NotImplementedError("it also gives indices")
     layout, kernel = f"NC{_spatial(op)}", op.attrs["kernel_shape"]
@@ -79,7 +78,7 @@ def pool(b: Builder, op: Op) -> Tensor:
     return to_layout(b, y, layout)
 
 
-def global_pool(b: Builder, op: Op) -> Tensor:
+def _global_pool(b: Builder, op: Op) -> Tensor:
     return b.reduce("max" if "Max" in op.type else "mean", op.x, range(2, len(op.x.shape)))
 
 
@@ -105,8 +104,8 @@ def _positions(op: Op, axis: int, size: int, factor: float) -> np.ndarray:
     if op.opset >= 11:
         convention = op.attrs.get("coordinate_transformation_mode", "half_pixel")
         rounding = op.attrs.get("nearest_mode", "round_prefer_floor")
-    nearest = op.attrs.get("mode", "nearest") == "nearest"
-    return resampling.positions(op.x.shape[axis], size, factor, convention, rounding * nearest)
+    whole = rounding if op.attrs.get("mode", "nearest") == "nearest" else None
+    return resampling.positions(op.x.shape[axis], size, factor, convention, whole)
 
 
 def _resize(b: Builder, op: Op) -> Tensor:
@@ -128,12 +127,12 @@ def _resize(b: Builder, op: Op) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "AveragePool": pool,
+    "AveragePool": _pool,
     "Conv": convolution,
     "ConvTranspose": _transposed_convolution,
-    "GlobalAveragePool": global_pool,
-    "GlobalMaxPool": global_pool,
-    "MaxPool": pool,
+    "GlobalAveragePool": _global_pool,
+    "GlobalMaxPool": _global_pool,
+    "MaxPool": _pool,
     "Resize": _resize,
     "Upsample": _resize,
 }

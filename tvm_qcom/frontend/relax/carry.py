@@ -12,19 +12,12 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from tvm_qcom.frontend.relax.conversions import relax_constant, relax_type
 from tvm_qcom.graph import Graph, Node, Quant, Tensor
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.definitions import define, operands
 
 ATTRIBUTE = "tvm_qcom.node.v1"
-
-
-def relax_type(tensor: Tensor) -> relax.TensorType:
-    return relax.TensorType(tensor.shape, tensor.dtype)
-
-
-def relax_constant(tensor: Tensor) -> relax.Expr:
-    return relax.const(tensor.data, tensor.dtype)
 
 
 def call_graph(bb: relax.BlockBuilder, graph: Graph, args: Sequence[relax.Expr]) -> list[relax.Var]:
@@ -38,10 +31,11 @@ def call_graph(bb: relax.BlockBuilder, graph: Graph, args: Sequence[relax.Expr])
         func = define(node).without_attr("global_symbol").with_attr(ATTRIBUTE, _describe(node))
         types = [relax_type(tensor) for tensor in node.outputs]
         inputs = [value(tensor) for tensor in operands(node)]
-        call = relax.call_tir(bb.add_func(func, node.op), inputs, types if types[1:] else types[0])
+        several = len(types) > 1
+        call = relax.call_tir(bb.add_func(func, node.op), inputs, types if several else types[0])
         result = bb.emit(call)
         for index, tensor in enumerate(node.outputs):
-            values[tensor] = bb.emit(result[index]) if types[1:] else result
+            values[tensor] = bb.emit(result[index]) if several else result
     return [bb.emit(value(tensor)) for tensor in graph.outputs]
 
 

@@ -1,6 +1,5 @@
 """Subgraphs, which are inlined, and variables."""
 
-from tvm_qcom.frontend.tflite.elementwise import select
 from tvm_qcom.frontend.tflite.file import text
 from tvm_qcom.frontend.tflite.op import Op, converts
 from tvm_qcom.graph import Tensor
@@ -31,14 +30,14 @@ def _call_once(op: Op) -> list[Tensor]:
 def _if(op: Op) -> list[Tensor]:
     """On a condition that is not known, both branches run."""
     options, (condition, *inputs) = op.options("If"), op.inputs
-    branches = options.ThenSubgraphIndex(), options.ElseSubgraphIndex()
+    then, otherwise = options.ThenSubgraphIndex(), options.ElseSubgraphIndex()
     if condition.data is not None:
-        return op.model.call(branches[not condition.data.all()], inputs)
+        return op.model.call(then if condition.data.all() else otherwise, inputs)
     variables = dict(op.model.variables)
-    pairs = list(zip(*(op.model.call(branch, inputs) for branch in branches), strict=True))
+    pairs = list(zip(op.model.call(then, inputs), op.model.call(otherwise, inputs), strict=True))
     if variables != op.model.variables or any(a.shape != b.shape for a, b in pairs):
         raise NotImplementedError("its branches assign variables, or give different shapes")
-    return [select(op, op.reshape(condition, ()), a, b) for a, b in pairs]
+    return [op.select(op.reshape(condition, ()), a, b) for a, b in pairs]
 
 
 @converts("WHILE", any_type=True)

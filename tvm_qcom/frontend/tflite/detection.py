@@ -1,41 +1,30 @@
 """TOPK_V2, non-maximum suppression and SSD's TFLite_Detection_PostProcess."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tvm_qcom.frontend.tflite import selection
-from tvm_qcom.frontend.tflite.elementwise import select
+from tvm_qcom.frontend.layers.ranking import top_k
 from tvm_qcom.frontend.tflite.op import Op, converts
+from tvm_qcom.frontend.tflite.suppression import NONE, Limits, suppress, tree_size
 from tvm_qcom.graph import Node, Tensor
-
-
-def _top_k(op: Op, x: Tensor, count: int) -> list[Tensor]:
-    if not 0 < count <= x.shape[-1]:
-        raise ValueError(f"it takes {count} of {x.shape[-1]} values")
-    rows = op.reshape(x, (-1, x.shape[-1]))
-    shape = (rows.shape[0], count)
-    outputs = [op.tensor(shape, x.dtype, x.quant), op.tensor(shape, "int32")]
-    attrs = {"func": selection.top_k(rows.shape[0], x.shape[-1], count, x.dtype), "label": "top_k"}
-    op.append(Node("tir", [rows], outputs, attrs, op.name))
-    return [op.reshape(output, (*x.shape[:-1], count)) for output in outputs]
 
 
 @converts("TOPK_V2")
 def _topk_v2(op: Op) -> list[Tensor]:
-    values, places = _top_k(op, op.x, op.numbers(1)[0])
+    values, places = top_k(op, op.x, op.numbers(1)[0])
     return [values, op.cast(places, op.declared[1].dtype)]
 
 
-def _suppress(op: Op, boxes: Tensor, scores: Tensor, count: int, *limits: float) -> list[Tensor]:
+def _suppress(op: Op, boxes: Tensor, scores: Tensor, count: int, limits: Limits) -> list[Tensor]:
     """The scores and the places of each row's kept boxes, as one vector each."""
     rows, size = scores.shape
     if boxes.shape != (size, 4) or count < 1:
         raise ValueError(f"it keeps {count} of {list(boxes.shape)} boxes with {size} scores")
     outputs = [op.tensor((rows, count), dtype) for dtype in ("float32", "int32")]
-    attrs = {"func": selection.suppress(rows, size, count, *limits), "label": "non_max_suppression"}
-    tree = op.tensor([selection.tree_size(size)], "float32")
+    attrs = {"func": suppress(rows, size, count, limits), "label": "non_max_suppression"}
+    tree = op.tensor([tree_size(size)], "float32")
     op.append(Node("tir", [boxes, scores], [*outputs, tree], attrs, op.name))
     return [op.reshape(output, [-1]) for output in outputs]
 
@@ -46,7 +35,7 @@ def _count(op: Op, found: Tensor, dtype: str, *, keep: bool) -> Tensor:
 
 def _or_zero(op: Op, found: Tensor, x: Tensor) -> Tensor:
     found = op.reshape(found, found.shape + (1,) * (len(x.shape) - 1))
-    return select(op, found, x, op.constant(0, x.dtype))
+    return op.select(found, x, op.constant(0, x.dtype))
 
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
@@ -57,11 +46,12 @@ def _non_max_suppression(op: Op) -> list[Tensor]:
         raise NotImplementedError("it is soft")
     a, b = op.split(op.x, [2, 4], 1)
     boxes = op.concat([op.binary("minimum", a, b), op.binary("maximum", a, b)], 1)
-    score = np.nextafter(np.float32(max(op.known(4).item(), selection.NONE)), np.float32(np.inf))
+    score = np.nextafter(np.float32(max(op.known(4).item(), NONE)), np.float32(np.inf))
     overlap = np.nextafter(np.float32(op.known(3).item()), np.float32(-1))
+    limits = Limits(least_score=float(score), most_overlap=float(overlap))
     scores = op.reshape(op.inputs[1], (1, -1))
-    best, places = _suppress(op, boxes, scores, op.numbers(2)[0], float(score), float(overlap))
-    found = op.binary("greater", best, selection.NONE)
+    best, places = _suppress(op, boxes, scores, op.numbers(2)[0], limits)
+    found = op.binary("greater", best, NONE)
     scored = [_or_zero(op, found, best)] if with_scores else []
     return [places, *scored, _count(op, found, "int32", keep=False)]
 
@@ -77,27 +67,36 @@ def _decode_boxes(op: Op, options: dict[str, Any]) -> Tensor:
     return op.concat([op.binary("sub", centres, halves), op.binary("add", centres, halves)], 1)
 
 
+class _Detections(NamedTuple):
+    """For each, its best score and its box; and a row of classes, with their scores."""
+
+    best: Tensor
+    places: Tensor
+    classes: Tensor
+    scores: Tensor
+
+
 def _best_of_each_class(
-    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], *limits: float
-) -> list[Tensor]:
+    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: Limits
+) -> _Detections:
     count = options["max_detections"]
     each = min(options.get("detections_per_class", 100), count)
-    best, places = _suppress(op, boxes, op.real(op.transpose(scores, (1, 0))), each, *limits)
+    best, places = _suppress(op, boxes, op.real(op.transpose(scores, (1, 0))), each, limits)
     spare = max(count - best.size, 0)
-    best, order = _top_k(op, op.pad(best, [0], [spare], selection.NONE), count)
+    best, order = top_k(op, op.pad(best, [0], [spare], NONE), count)
     column = (count, 1)
     classes = op.reshape(op.binary("floor_div", order, each), column)
-    return [best, op.gather(places, order, 0), classes, op.reshape(best, column)]
+    return _Detections(best, op.gather(places, order, 0), classes, op.reshape(best, column))
 
 
 def _best_of_any_class(
-    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], *limits: float
-) -> list[Tensor]:
+    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: Limits
+) -> _Detections:
     tops = op.reshape(op.real(op.reduce("max", scores, [1])), (1, -1))
-    best, places = _suppress(op, boxes, tops, options["max_detections"], *limits)
+    best, places = _suppress(op, boxes, tops, options["max_detections"], limits)
     kept = op.real(op.gather(scores, places, 0))
-    values, classes = _top_k(op, kept, min(options["max_classes_per_detection"], kept.shape[1]))
-    return [best, places, classes, values]
+    values, classes = top_k(op, kept, min(options["max_classes_per_detection"], kept.shape[1]))
+    return _Detections(best, places, classes, values)
 
 
 @converts("TFLite_Detection_PostProcess")
@@ -108,9 +107,9 @@ def _detection_post_process(op: Op) -> list[Tensor]:
     scores = op.slice(scores, {1: slice(-options["num_classes"], None)})
     boxes, regular = _decode_boxes(op, options), options.get("use_regular_nms")
     choose = _best_of_each_class if regular else _best_of_any_class
-    limits = float(options["nms_score_threshold"]), float(options["nms_iou_threshold"])
-    best, places, classes, values = choose(op, boxes, scores, options, *limits)
-    found = op.binary("greater", best, selection.NONE)
+    limits = Limits(float(options["nms_score_threshold"]), float(options["nms_iou_threshold"]))
+    best, places, classes, values = choose(op, boxes, scores, options, limits)
+    found = op.binary("greater", best, NONE)
     (count, used), per_box = values.shape, options["max_classes_per_detection"]
 
     def laid_out(x: Tensor) -> Tensor:

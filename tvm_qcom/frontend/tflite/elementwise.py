@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-from tvm import tirx
 
 from tvm_qcom.frontend.tflite import lookups
 from tvm_qcom.frontend.tflite.op import Op, converts, is_quantized, stored_range
@@ -11,7 +10,8 @@ from tvm_qcom.graph import Tensor, fixed_point
 from tvm_qcom.graph.definitions.elementwise import COMPARISONS
 from tvm_qcom.graph.definitions.scope import pointwise
 
-_UNARY = "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_NOT LOGISTIC NEG ROUND"
+_UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_NOT LOGISTIC NEG ROUND
+RSQRT SIGN SIN SQRT SQUARE TANH"""
 _BINARY = "ATAN2 FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR POW PRELU SQUARED_DIFFERENCE"
 _RELUS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
@@ -28,7 +28,7 @@ def look_up(op: Op, x: Tensor, table: np.ndarray) -> Tensor:
     )
 
 
-@converts(*_UNARY.split(), "RSQRT", "SIGN", "SIN", "SQRT", "SQUARE", "TANH")
+@converts(*_UNARY.split())
 def _unary(op: Op) -> Tensor:
     fn = "sigmoid" if op.kind == "LOGISTIC" else op.kind.lower()
     alpha = op.options("LeakyRelu").Alpha() if fn == "leaky_relu" else 1.0
@@ -38,8 +38,8 @@ def _unary(op: Op) -> Tensor:
         op.inexact(f"16-bit {op.kind} is rounded correctly, so a few steps from LiteRT's")
     if is_quantized(op.x) and is_quantized(op.out):
         return look_up(op, op.x, lookups.function(fn, op.x, op.out, alpha))
-    integral = fn in ("abs", "neg", "sign", "square") and op.x.dtype != "bool"
-    if not (op.x.dtype == "bool" if fn == "logical_not" else integral or "float" in op.x.dtype):
+    takes_integers = fn in ("abs", "neg", "sign", "square", "logical_not")
+    if (op.x.dtype == "bool") != (fn == "logical_not") or not (op.x.is_float or takes_integers):
         raise ValueError(f"it is given {op.x.dtype} values")
     return op.unary(fn, op.relabel(op.x, None), alpha)
 
@@ -91,19 +91,12 @@ def _add_n(op: Op) -> Tensor:
     return functools.reduce(lambda a, b: op.binary("add", a, b), op.inputs)
 
 
-def select(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    if condition.dtype != "bool" or a.dtype != b.dtype:
-        raise ValueError(f"it chooses between {a.dtype} and {b.dtype} by {condition.dtype}")
-    output = op.tensor(np.broadcast_shapes(condition.shape, a.shape, b.shape), a.dtype, a.quant)
-    return op.custom([condition, a, b], [output], functools.partial(pointwise, tirx.Select))
-
-
 @converts("SELECT", "SELECT_V2")
 def _select(op: Op) -> Tensor:
     condition, a, b = op.inputs
     if op.kind == "SELECT" and len(condition.shape) == 1:
         condition = op.reshape(condition, condition.shape + (1,) * (len(a.shape) - 1))
-    return select(op, condition, a, b)
+    return op.select(condition, a, b)
 
 
 @converts("CAST")
@@ -120,7 +113,7 @@ def _dequantize(op: Op) -> Tensor:
 def _quantize(op: Op) -> Tensor:
     if op.out.quant is None:
         raise ValueError("its output has no scale")
-    if op.x.dtype.startswith("float"):
+    if op.x.is_float:
         return op.stored(op.x, op.out)
     if op.x.itemsize == op.out.itemsize == 1:
         return look_up(op, op.x, lookups.rescaled(op.x, op.out))

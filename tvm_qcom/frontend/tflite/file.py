@@ -116,7 +116,9 @@ def _quant(table: Any, tensor: Tensor) -> Quant | None:
     if not any(scales):
         return None
     zero_points = integers(table, "ZeroPoint") or [0]
-    axis = None if len(scales) == 1 else table.QuantizedDimension() * (len(tensor.shape) > 1)
+    axis = None
+    if len(scales) > 1:  # Old converters gave a depthwise bias the axis of its weights.
+        axis = table.QuantizedDimension() if len(tensor.shape) > 1 else 0
     if len(zero_points) == 1:
         zero_points *= len(scales)
     if (

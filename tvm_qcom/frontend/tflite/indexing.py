@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
-from tvm_qcom.frontend.tflite.elementwise import select
 from tvm_qcom.frontend.tflite.op import Op, converts
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import axis_of
@@ -70,7 +69,7 @@ def _one_hot(op: Op) -> Tensor:
     axis, classes = op.options("OneHot").Axis() % rank, op.tensor([depth], op.x.dtype)
     places = op.reshape(op.x, (*op.x.shape[:axis], 1, *op.x.shape[axis:]))
     numbers = np.arange(classes.size).reshape((-1,) + (1,) * (rank - 1 - axis))
-    return select(op, op.binary("equal", places, op.constant(numbers, op.x.dtype)), *op.inputs[2:])
+    return op.select(op.binary("equal", places, op.constant(numbers, op.x.dtype)), *op.inputs[2:])
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
@@ -121,7 +120,7 @@ def _sparse_to_dense(op: Op) -> Tensor:
     indices = op.reshape(_indices(op, 0), (-1, len(shape)))
     hits = _scatter(op, indices, op.constant(np.ones(indices.shape[0]), "int32"), shape)
     values = _scatter(op, indices, values, shape) if values.size > 1 else op.reshape(values, ())
-    return select(op, op.binary("greater", hits, 0), values, op.reshape(default, ()))
+    return op.select(op.binary("greater", hits, 0), values, op.reshape(default, ()))
 
 
 @converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
@@ -132,4 +131,4 @@ def _diagonal(op: Op) -> Tensor:
     mask = op.tensor((size, size) if square else rest.shape[-2:], "bool")
     along = (1, size) if mask.shape[1] == size else (size, 1)
     values = op.reshape(diagonal, diagonal.shape[:-1] + along)
-    return select(op, op.constant(np.eye(mask.shape[0], mask.shape[1]), "bool"), values, rest)
+    return op.select(op.constant(np.eye(mask.shape[0], mask.shape[1]), "bool"), values, rest)

@@ -21,15 +21,18 @@ def _image(x: Tensor) -> Tensor:
     return x
 
 
+def _padded(window: Window, total: np.ndarray) -> Window:
+    """An odd pixel goes to the end."""
+    return replace(window, padding=(*total // 2, *total - total // 2)).planar()
+
+
 def _window(
     same: bool, sizes: Sequence[int], kernel: Sequence[int], strides: Any, dilation: Any = (1, 1)
 ) -> Window:
     window = Window(strides, dilation, (0, 0, 0, 0)).planar()
     if min(kernel) < 1:
         raise ValueError("its kernel is empty")
-    last = (np.array(sizes) - 1) // window.strides * window.strides
-    total = np.maximum(last + window.spans(kernel) - sizes, 0) * same
-    return replace(window, padding=(*total // 2, *total - total // 2)).planar()
+    return _padded(window, window.overhang(sizes, kernel)) if same else window
 
 
 def _options_window(options: Any, sizes: Sequence[int], kernel: Sequence[int]) -> Window:
@@ -41,8 +44,8 @@ def _options_window(options: Any, sizes: Sequence[int], kernel: Sequence[int]) -
 
 def _weights(op: Op, x: Tensor, w: Tensor) -> Tensor:
     """The weights, as floats if the data is. The oldest models declare signed ones as uint8."""
-    if not x.dtype.startswith("float"):
-        if w.dtype.startswith("float") or op.out.dtype.startswith("float"):
+    if not x.is_float:
+        if w.is_float or op.out.is_float:
             raise ValueError("it mixes integer data with floats")
         return w
     if w.quant:
@@ -54,9 +57,9 @@ def _weights(op: Op, x: Tensor, w: Tensor) -> Tensor:
 
 def _operands(op: Op, x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
     w = _weights(op, x, w)
-    if w.quant and w.quant.axis:
+    if w.channel_axis:
         raise NotImplementedError("its weights have scales along an axis of their inputs")
-    if x.dtype.startswith("float"):
+    if x.is_float:
         return [x, w, op.cast(bias_of(op, bias, w.shape[0], x.dtype), x.dtype)]
     return [x, w, bias_of(op, bias, w.shape[0], "int32" if x.itemsize == 1 else "int64")]
 
@@ -128,11 +131,11 @@ def _mediapipe_transposed_convolution(op: Op) -> Tensor:
     padding, across, down = struct.unpack_from("<3i", op.custom_options())
     operands = _operands(op, _image(op.x), _image(op.inputs[1]), op.optional(2))
     source, kernel = np.array(op.x.shape[1:3]), np.array(operands[1].shape[1:3])
-    strides = np.array(Window((down, across), (1, 1), (0, 0, 0, 0)).planar().strides)
+    window = Window((down, across), (1, 1), (0, 0, 0, 0)).planar()
+    strides = np.array(window.strides)
     cropped = np.maximum(kernel - (source - 1) % strides - 1, 0) * (padding == 1)
-    window = Window((down, across), (1, 1), (*cropped // 2, *cropped - cropped // 2)).planar()
     sizes = strides * (source - 1) + kernel - cropped
-    return _convolve_transposed(op, operands, sizes.tolist(), window, None)
+    return _convolve_transposed(op, operands, sizes.tolist(), _padded(window, cropped), None)
 
 
 @converts("FULLY_CONNECTED")
@@ -142,10 +145,8 @@ def _fully_connected(op: Op) -> Tensor:
         raise NotImplementedError("its weights are shuffled")
     units, depth = op.inputs[1].shape
     x = op.reshape(x, (*x.shape[:-1], depth) if options.KeepNumDims() else (-1, depth))
-    operands, output = (
-        _operands(op, x, op.inputs[1], op.optional(2)),
-        op.result((*x.shape[:-1], units)),
-    )
+    operands = _operands(op, x, op.inputs[1], op.optional(2))
+    output = op.result((*x.shape[:-1], units))
     clamp = op.clamp(options.FusedActivationFunction())
     return op.emit("dense", operands, output, clamp=clamp, rounding="once")
 
@@ -158,7 +159,7 @@ def _batch_matmul(op: Op) -> Tensor:
         raise ValueError("an operand is no matrix")
     if options.AdjX():
         a = op.transpose(a, (*range(len(a.shape) - 2), -1, -2))
-    depth, columns = b.shape[-2:][:: -1 if flipped else 1]
+    depth, columns = reversed(b.shape[-2:]) if flipped else b.shape[-2:]
     if a.shape[-1] != depth:
         raise ValueError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], columns)

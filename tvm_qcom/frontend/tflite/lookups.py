@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tvm_qcom.graph import Tensor, tables, transcendental
+from tvm_qcom.graph import Tensor, functions, tables, transcendental
 from tvm_qcom.graph.fixed_point import (
     multiply,
     rescale,
@@ -99,7 +99,7 @@ def function(fn: str, x: Tensor, out: Tensor, alpha: float) -> np.ndarray:
 
     def real(values: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            results = tables.FUNCTIONS[fn](values, alpha)
+            results = functions.IN_NUMPY[fn](values, alpha)
         outside = {"log": least, "rsqrt": greatest}
         return np.where(values > 0, results, outside[fn]) if fn in outside else results
 

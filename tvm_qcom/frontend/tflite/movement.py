@@ -8,6 +8,7 @@ import numpy as np
 import tflite
 
 from tvm_qcom.frontend import limits
+from tvm_qcom.frontend.layers import movement
 from tvm_qcom.frontend.tflite import lookups, spectra
 from tvm_qcom.frontend.tflite.elementwise import look_up
 from tvm_qcom.frontend.tflite.file import integers
@@ -17,12 +18,16 @@ from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import axis_of
 
 
-def _new_shape(op: Op, shape: Sequence[int]) -> Sequence[int]:
+def _reshaped(op: Op, x: Tensor) -> Tensor:
     if op.kind == "EXPAND_DIMS":
-        return np.expand_dims(np.broadcast_to(0, shape), op.numbers(1)[0]).shape
+        return movement.expand_dims(op, x, op.numbers(1)[:1])
     if op.kind == "SQUEEZE":
-        axes = tuple(integers(op.options("Squeeze"), "SqueezeDims"))
-        return np.broadcast_to(0, shape).squeeze(axes or None).shape
+        return movement.squeeze(op, x, integers(op.options("Squeeze"), "SqueezeDims"))
+    return op.reshape(x, _new_shape(op))
+
+
+def _new_shape(op: Op) -> Sequence[int]:
+    """From the second input, else the options, where [0] is a scalar's, else the output."""
     sizes = op.optional(1)
     if sizes and len(sizes.shape) == 1 and sizes.dtype in ("int32", "int64"):
         return op.out.shape if sizes.data is None else op.numbers(1)
@@ -32,10 +37,9 @@ def _new_shape(op: Op, shape: Sequence[int]) -> Sequence[int]:
 
 @converts("RESHAPE", "SQUEEZE", "EXPAND_DIMS", any_type=True)
 def _reshape(op: Op) -> Tensor:
-    shape = _new_shape(op, op.x.shape)
     if op.x.dtype in limits.DTYPES:
-        return op.reshape(op.x, shape)
-    return spectra.joined(op, *(op.reshape(part, shape) for part in spectra.parts(op)))
+        return _reshaped(op, op.x)
+    return spectra.joined(op, *(_reshaped(op, part) for part in spectra.parts(op)))
 
 
 @converts("DENSIFY")
@@ -65,15 +69,15 @@ def _concatenation(op: Op) -> Tensor:
 @converts("PACK")
 def _pack(op: Op) -> Tensor:
     axis = op.options("Pack").Axis()
-    shape = np.expand_dims(np.broadcast_to(0, op.x.shape), axis).shape
-    return op.concat([op.reshape(_as_output(op, x), shape) for x in op.inputs], axis)
+    return movement.stack(op, [_as_output(op, x) for x in op.inputs], axis)
 
 
 @converts("UNPACK")
 def _unpack(op: Op) -> list[Tensor]:
-    x, axis = op.x, axis_of(op.x, op.options("Unpack").Axis())
-    parts = _split(op, x, [1] * len(op.declared), axis)
-    return [op.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    axis = axis_of(op.x, op.options("Unpack").Axis())
+    if op.x.shape[axis] != len(op.declared):
+        raise ValueError(f"axis {axis} of shape {list(op.x.shape)} is not {len(op.declared)} long")
+    return movement.unstack(op, op.x, axis)
 
 
 def _split(op: Op, x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
@@ -123,10 +127,10 @@ def _strided_slice(op: Op) -> Tensor:
             index.append(...)
         elif options.NewAxisMask() >> i & 1:
             index.append(None)
+        elif options.ShrinkAxisMask() >> i & 1:
+            index.append(first or 0)
         else:
-            index.append(
-                first or 0 if options.ShrinkAxisMask() >> i & 1 else slice(first, last, step)
-            )
+            index.append(slice(first, last, step))
     try:
         shape = np.broadcast_to(0, x.shape)[tuple(index)].shape
     except IndexError as error:
@@ -151,39 +155,27 @@ def _pad(op: Op) -> Tensor:
 
 @converts("MIRROR_PAD")
 def _mirror_pad(op: Op) -> Tensor:
-    x, skip = op.x, op.options("MirrorPad").Mode() == tflite.MirrorPadMode.REFLECT
-    for axis, (before, after) in enumerate(op.known(1).reshape(-1, 2).tolist()):
-        size = op.x.shape[axis_of(x, axis)]
-        if not 0 <= min(before, after) <= max(before, after) <= size - skip:
-            raise ValueError("its border is wider than what it mirrors")
-        places = np.pad(np.arange(size), (before, after), "reflect" if skip else "symmetric")
-        x = op.gather(x, op.constant(places, "int32"), axis) if before or after else x
-    return x
-
-
-def _repeated(op: Op, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """``x`` repeated along each axis until it has the given shape."""
-    output = op.tensor(shape, x.dtype, x.quant)
-    if x.data is not None:
-        counts = [size // max(own, 1) for size, own in zip(shape, x.shape, strict=True)]
-        return op.constant(np.tile(x.data, counts), x.dtype, x.quant)
-    for axis, (size, own) in enumerate(zip(output.shape, x.shape, strict=True)):
-        x = op.gather(x, op.constant(np.arange(size) % own, "int32"), axis) if size != own else x
-    return x
+    reflects = op.options("MirrorPad").Mode() == tflite.MirrorPadMode.REFLECT
+    widths = op.known(1).reshape(-1, 2).T
+    if widths.min() < 0 or (widths > np.subtract(op.x.shape, reflects)).any():
+        raise ValueError("its border is wider than what it mirrors")
+    before, after = widths.tolist()
+    return movement.extend(op, op.x, before, after, "reflect" if reflects else "symmetric")
 
 
 @converts("TILE")
 def _tile(op: Op) -> Tensor:
-    return _repeated(
-        op, op.x, [n * size for n, size in zip(op.numbers(1), op.x.shape, strict=True)]
-    )
+    return movement.tile(op, op.x, op.numbers(1))
 
 
-@converts("BROADCAST_TO", "FILL")
+@converts("BROADCAST_TO")
 def _broadcast(op: Op) -> Tensor:
-    x, shape = (op.inputs[1], op.numbers(0)) if op.kind == "FILL" else (op.x, op.numbers(1))
-    shape = list(np.broadcast_shapes(x.shape, shape))
-    return _repeated(op, op.with_rank(x, len(shape)), shape)
+    return op.broadcast(op.x, op.numbers(1))
+
+
+@converts("FILL")
+def _fill(op: Op) -> Tensor:
+    return op.broadcast(op.inputs[1], op.numbers(0))
 
 
 @converts("ZEROS_LIKE")

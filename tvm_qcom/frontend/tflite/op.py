@@ -12,15 +12,19 @@ import numpy as np
 import tflite
 
 from tvm_qcom.frontend import limits
-from tvm_qcom.frontend.tflite.file import File
+from tvm_qcom.frontend.tflite.file import File, integers
 from tvm_qcom.graph import Node, Quant, Tensor, definitions, fixed_point
 from tvm_qcom.graph.builder import Builder
 
 Converter = Callable[["Op"], Tensor | Sequence[Tensor]]
 CONVERTERS: dict[str, Converter] = {}
 ANY_TYPE: set[str] = set()
-ACTIVATIONS = {1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
-"""The ranges of the fused activations RELU, RELU_N1_TO_1 and RELU6."""
+ACTIVATIONS = {
+    tflite.ActivationFunctionType.RELU: (0.0, np.inf),
+    tflite.ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
+    tflite.ActivationFunctionType.RELU6: (0.0, 6.0),
+}
+"""The ranges of the fused activations that are clamps."""
 _EMPTY_TABLE = bytes([8, 0, 0, 0, 4, 0, 4, 0, 4, 0, 0, 0])
 
 
@@ -86,21 +90,16 @@ class Op(Builder):
     def options(self, name: str) -> Any:
         """The table of the schema's type ``<name>Options``, with its defaults if it is left out."""
         name = f"{name}Options"
-        kind, options = getattr(tflite, name), getattr(tflite, name)()
+        options = getattr(tflite, name)()
         for union in ("BuiltinOptions", "BuiltinOptions2"):
             code, table = getattr(self.table, f"{union}Type")(), getattr(self.table, union)()
             if table and code == getattr(getattr(tflite, union), name, None):
                 options.Init(table.Bytes, table.Pos)
                 return options
-        return kind.GetRootAs(_EMPTY_TABLE)
+        return options.GetRootAs(_EMPTY_TABLE)
 
     def custom_options(self) -> bytes:
-        return (
-            self.table.CustomOptionsAsNumpy().tobytes() if self.table.CustomOptionsLength() else b""
-        )
-
-    def note(self, remark: str) -> None:
-        self.model.notes[remark] = None
+        return bytes(integers(self.table, "CustomOptions"))
 
     def tensor(self, shape: Sequence[int], dtype: str, quant: Quant | None = None) -> Tensor:
         if min(shape, default=0) < 0:
@@ -151,7 +150,7 @@ class Op(Builder):
 
     def inexact(self, remark: str) -> None:
         """Say that the results are near LiteRT's, but not the same."""
-        self.note(remark)
+        self.model.notes[remark] = None
         self.model.inexact.update(tensor.name for tensor in self.declared)
 
     def in_float(self) -> None:
@@ -167,7 +166,7 @@ def is_quantized(x: Tensor) -> bool:
 
 def stored_range(bounds: tuple[float, float], out: Tensor) -> tuple[Any, Any]:
     """Real bounds as values that ``out`` stores."""
-    if out.dtype.startswith("float"):
+    if out.is_float:
         return bounds
     low, high = fixed_point.quantize(np.clip(bounds, -(2.0**62), 2.0**62), out).tolist()
     return low, high

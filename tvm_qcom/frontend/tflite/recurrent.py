@@ -1,12 +1,34 @@
 """SVDF and LSTM, unrolled over time."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from tvm_qcom.frontend.layers import algebra
+import tflite
+
+from tvm_qcom.frontend.layers import algebra, movement
 from tvm_qcom.frontend.tflite.op import ACTIVATIONS, Op, converts
 from tvm_qcom.graph import Quant, Tensor
 
-_TANH = 4
+_TANH = tflite.ActivationFunctionType.TANH
+
+
+class _Gate(NamedTuple):
+    """The places of a gate's operands among an LSTM's inputs."""
+
+    from_input: int
+    from_hidden: int
+    peephole: int | None
+    bias: int
+    norm: int
+
+
+_INPUT = _Gate(from_input=1, from_hidden=5, peephole=9, bias=12, norm=20)
+_FORGET = _Gate(from_input=2, from_hidden=6, peephole=10, bias=13, norm=21)
+_UPDATE = _Gate(from_input=3, from_hidden=7, peephole=None, bias=14, norm=22)
+_OUTPUT = _Gate(from_input=4, from_hidden=8, peephole=11, bias=15, norm=23)
+_PROJECTION, _PROJECTION_BIAS = 16, 17
+_STATES = (18, 19)
+"""The hidden state and the cell's."""
 
 
 def _activate(op: Op, x: Tensor, activation: int) -> Tensor:
@@ -18,9 +40,8 @@ def _activate(op: Op, x: Tensor, activation: int) -> Tensor:
 
 
 def _state(op: Op, index: int) -> Tensor:
-    return op.model.variables.get(op.inputs[index].name) or op.state(
-        op.inputs[index].name, op.inputs[index]
-    )
+    variable = op.inputs[index]
+    return op.model.variables.get(variable.name) or op.state(variable.name, variable)
 
 
 def _requantize(op: Op, sums: Tensor, a: Tensor, b: Tensor, like: Tensor) -> Tensor:
@@ -57,59 +78,60 @@ class _Cell:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.options = op.options("LSTM" if op.kind == "LSTM" else "UnidirectionalSequenceLSTM")
-        places = (index for index in (*range(1, 18), *range(20, 24)) if op.optional(index))
+        places = (i for i in range(1, len(op.inputs)) if i not in _STATES and op.inputs[i])
         self.weights = {index: op.real(op.inputs[index]) for index in places}
-        if 21 in self.weights and op.x.quant:
+        if _FORGET.norm in self.weights and op.x.quant:
             raise NotImplementedError("it is quantized and has layer normalization")
 
-    def _gate(self, gate: int, x: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
-        """The sum of the input (0), forget (1), cell (2) or output (3) gate."""
+    def _gate(self, gate: _Gate, x: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
+        """What the gate's activation is given."""
         op, w = self.op, self.weights
-        norm = w.get(20 + gate)
-        total = algebra.dense(op, x, w[1 + gate], None if norm else w[12 + gate])
-        total = op.binary("add", total, algebra.dense(op, hidden, w[5 + gate]))
-        if peephole := w.get({0: 9, 1: 10, 3: 11}.get(gate, -1)):
-            total = op.binary("add", total, op.binary("mul", cell, peephole))
-        return algebra.layer_norm(op, total, norm, w[12 + gate], 1e-8) if norm else total
+        norm, bias = w.get(gate.norm), w[gate.bias]
+        total = algebra.dense(op, x, w[gate.from_input], None if norm else bias)
+        total = op.binary("add", total, algebra.dense(op, hidden, w[gate.from_hidden]))
+        if gate.peephole in w:
+            total = op.binary("add", total, op.binary("mul", cell, w[gate.peephole]))
+        return algebra.layer_norm(op, total, norm, bias, 1e-8) if norm else total
 
     def step(self, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         op, w, activation = self.op, self.weights, self.options.FusedActivationFunction()
 
-        def share(gate: int) -> Tensor:
+        def share(gate: _Gate) -> Tensor:
             return op.unary("sigmoid", self._gate(gate, x, hidden, cell))
 
         def clipped(values: Tensor, limit: float) -> Tensor:
             return op.clip(values, -limit, limit) if limit > 0 else values
 
-        kept = share(1)
-        taken = share(0) if 1 in w else op.binary("sub", op.constant(1, "float32"), kept)
-        update = op.binary("mul", taken, _activate(op, self._gate(2, x, hidden, cell), activation))
-        cell = clipped(
-            op.binary("add", op.binary("mul", kept, cell), update), self.options.CellClip()
-        )
-        hidden = op.binary("mul", share(3), _activate(op, cell, activation))
-        if 16 in w:
-            hidden = clipped(algebra.dense(op, hidden, w[16], w.get(17)), self.options.ProjClip())
+        kept = share(_FORGET)
+        coupled = _INPUT.from_input not in w
+        taken = op.binary("sub", op.constant(1, "float32"), kept) if coupled else share(_INPUT)
+        update = _activate(op, self._gate(_UPDATE, x, hidden, cell), activation)
+        cell = op.binary("add", op.binary("mul", kept, cell), op.binary("mul", taken, update))
+        cell = clipped(cell, self.options.CellClip())
+        hidden = op.binary("mul", share(_OUTPUT), _activate(op, cell, activation))
+        if _PROJECTION in w:
+            projected = algebra.dense(op, hidden, w[_PROJECTION], w.get(_PROJECTION_BIAS))
+            hidden = clipped(projected, self.options.ProjClip())
         return hidden, cell
 
 
 def _run_cell(op: Op, cell: _Cell, steps: Sequence[Tensor]) -> list[Tensor]:
     op.in_float()
-    stored = [_state(op, index) for index in (18, 19)]
+    stored = [_state(op, index) for index in _STATES]
     hidden, memory = (op.reshape(op.real(x), (steps[0].shape[0], -1)) for x in stored)
     outputs = []
     for x in steps:
         hidden, memory = cell.step(x, hidden, memory)
         outputs.append(op.stored(hidden, op.out))
         hidden = op.real(outputs[-1])
-    for index, value, like in zip((18, 19), (hidden, memory), stored, strict=True):
+    for index, value, like in zip(_STATES, (hidden, memory), stored, strict=True):
         op.model.variables[op.inputs[index].name] = op.reshape(op.stored(value, like), like.shape)
     return outputs
 
 
 @converts("LSTM")
 def _lstm(op: Op) -> Tensor:
-    if len(op.inputs) < 20:
+    if len(op.inputs) <= _STATES[-1]:
         raise NotImplementedError("it is the basic kernel, of the oldest models")
     return _run_cell(op, _Cell(op), [op.real(op.x)])[0]
 
@@ -118,6 +140,4 @@ def _lstm(op: Op) -> Tensor:
 def _sequence_lstm(op: Op) -> Tensor:
     cell, x = _Cell(op), op.real(op.x)
     axis = 0 if cell.options.TimeMajor() else 1
-    steps = op.split(x, range(1, x.shape[axis] + 1), axis)
-    outputs = _run_cell(op, cell, [op.reshape(step, (-1, x.shape[2])) for step in steps])
-    return op.concat([op.reshape(y, (*steps[0].shape[:2], -1)) for y in outputs], axis)
+    return movement.stack(op, _run_cell(op, cell, movement.unstack(op, x, axis)), axis)

@@ -35,7 +35,7 @@ def _arg_reduce(op: Op) -> Tensor:
     x = op.cast(op.x, "uint8") if op.x.dtype == "bool" else op.x
     axis = axis_of(x, op.numbers(1)[0])
     output = op.tensor(x.shape[:axis] + x.shape[axis + 1 :], op.out.dtype)
-    return op.emit("arg_reduce", [x], output, fn=op.kind[4:].lower(), axis=axis)
+    return op.emit("arg_reduce", [x], output, fn=op.kind.removeprefix("ARG_").lower(), axis=axis)
 
 
 def _softmax_16(op: Op, beta: float) -> Tensor:
@@ -55,9 +55,8 @@ def _softmax_16(op: Op, beta: float) -> Tensor:
             return wide(inverses[te.max(te.min(place, 65535), 0).astype("int32")])
 
         def share(value: Any, inverse: Any, zeros: Any) -> Any:
-            return te.min((((wide(value) * inverse) >> (30 - zeros)) + 1) >> 1, 32767).astype(
-                "int16"
-            )
+            doubled = (wide(value) * inverse) >> (30 - zeros)
+            return te.min((doubled + 1) >> 1, 32767).astype("int16")
 
         terms = pointwise(power, x, fold(greatest, working, x))
         total = fold(te.sum, lambda v: v, terms)
@@ -71,7 +70,8 @@ def _softmax_16(op: Op, beta: float) -> Tensor:
 @converts("SOFTMAX")
 def _softmax(op: Op) -> Tensor:
     beta = op.options("Softmax").Beta()
-    axis_of(op.x, -1)
+    if not op.x.shape:
+        raise ValueError("it is given a scalar")
     if op.x.dtype == op.out.dtype == "int16" and beta >= 0:
         return _softmax_16(op, beta)
     return op.emit("softmax", [op.x], op.result(op.x.shape), beta=beta)
@@ -86,7 +86,8 @@ def _log_softmax(op: Op) -> Tensor:
 @converts("L2_NORMALIZATION")
 def _l2_normalization(op: Op) -> Tensor:
     x, zero_point, middle = op.x, op.x.zero_point, 128 * (op.x.dtype == "uint8")
-    axis_of(x, -1)
+    if not x.shape:
+        raise ValueError("it is given a scalar")
     if x.itemsize > 1:
         x = op.real(x)
         length = op.unary("sqrt", op.reduce("sum", op.unary("square", x), [-1]))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tflite
 
-from tvm_qcom.frontend.finish import reason_for
 from tvm_qcom.frontend.tflite.file import integers
 from tvm_qcom.frontend.tflite.op import Op
+from tvm_qcom.frontend.unsupported import reason_for
 from tvm_qcom.graph import Tensor
 
 _ON_STORED_VALUES = frozenset(

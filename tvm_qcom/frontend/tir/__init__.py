@@ -7,6 +7,7 @@ from tvm import tirx
 
 from tvm_qcom.errors import InputError
 from tvm_qcom.frontend.tir import products, signature
+from tvm_qcom.frontend.tir.accesses import found_in
 from tvm_qcom.frontend.tir.signature import specialized
 from tvm_qcom.graph import Graph, Node, Tensor
 from tvm_qcom.graph.builder import Builder
@@ -21,16 +22,29 @@ def from_tir(model: tirx.PrimFunc | tvm.IRModule) -> Graph:
     both, under one name.
     """
     if isinstance(model, tvm.IRModule):
-        if len(model.functions) != 1:
+        functions = list(model.functions.values())
+        for func in functions:
+            _refuse_calls(func)
+        if len(functions) != 1:
             names = sorted(var.name_hint for var in model.get_global_vars())
             raise InputError(f'the module holds {names}: compile each function as mod["name"]')
-        model = next(iter(model.functions.values()))
+        (model,) = functions
+    _refuse_calls(model)
     func, inputs, outputs = signature.inputs_first(specialized(model, signature.parameters(model)))
     b = Builder(str(model.attrs.get("global_symbol", "main")))
     results = apply(b, func, inputs, outputs, b.name)
     if results != outputs:
         outputs = [b.named(results[0], outputs[0].name)]
     return Graph(inputs, outputs, b.nodes)
+
+
+def _refuse_calls(func: tirx.PrimFunc) -> None:
+    for call in found_in(func.body, tvm.ir.Call):
+        if isinstance(call.op, tvm.ir.GlobalVar):
+            raise InputError(
+                f"it calls the function {call.op.name_hint!r}, but a kernel is one function: "
+                "write that one with @T.inline, or as a Python function that gives an expression"
+            )
 
 
 def apply(

@@ -1,4 +1,4 @@
-"""Which buffers a PrimFunc reads and writes, and the same function with its inputs first."""
+"""A PrimFunc's parameters as tensors, and the same function with its inputs first."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from tvm_qcom.errors import InputError
+from tvm_qcom.frontend.tir.accesses import accesses, partly_written
 from tvm_qcom.graph import Tensor
 
 
@@ -57,10 +58,10 @@ def inputs_first(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, list[Tensor], list
     A buffer that it updates becomes an input too, which is first copied to the output.
     """
     params, tensors = list(func.params), parameters(func)
-    written, read_first = _accesses(func)
+    written, read_first = accesses(func)
     if not written:
         raise InputError("the function writes none of its parameters, so it has no result")
-    updated = (read_first | _partly_written(func)) & written
+    updated = (read_first | partly_written(func)) & written
     heads, inputs = [], []
     for index, tensor in enumerate(tensors):
         if index in updated:
@@ -76,61 +77,6 @@ def inputs_first(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, list[Tensor], list
     return func, inputs, [tensors[index] for index in sorted(written)]
 
 
-def _accesses(func: tirx.PrimFunc) -> tuple[set[int], set[int]]:
-    """The positions of the parameters that are written, and of those read before any write."""
-    places = {param: index for index, param in enumerate(func.params)}
-    written: set[int] = set()
-    read_first: set[int] = set()
-
-    def note(reads: Sequence[Any], writes: Sequence[Any]) -> None:
-        read_first.update({places[buffer] for buffer in reads if buffer in places} - written)
-        written.update(places[buffer] for buffer in writes if buffer in places)
-
-    def mentioned(node: Any) -> list[Any]:
-        found: list[Any] = []
-        tvm_ffi.structural_walk(node, (tvm.ir.Var, found.append))
-        return found
-
-    def visit(node: Any) -> tvm_ffi.WalkResult:
-        match node:
-            case s_tir.SBlock() if node.init is not None or node.match_buffers:
-                writes = [region.source for region in node.writes]
-                note([], writes if node.init is not None else [])
-                note([region.source for region in node.reads], writes)
-            case tirx.BufferStore():
-                note(mentioned([node.value, node.indices]), [node.buffer])
-            case tvm.ir.TensorLoad():
-                note([node.source], [])
-            case s_tir.SBlock() if isinstance(node.body, tirx.Evaluate) and node.writes:
-                note(*([region.source for region in side] for side in (node.reads, node.writes)))
-            case tirx.Evaluate():  # What a call does with a pointer cannot be told.
-                note(mentioned(node), mentioned(node))
-            case tirx.DeclBuffer() if aliased := [v for v in mentioned(node) if v in places]:
-                places[node.buffer] = places[aliased[0]]
-            case _:
-                return tvm_ffi.WalkResult.ADVANCE
-        return tvm_ffi.WalkResult.SKIP
-
-    tvm_ffi.structural_walk(func.body, ((tirx.Stmt, tvm.ir.TensorLoad), visit), order="pre")
-    return written, read_first
-
-
-def _partly_written(func: tirx.PrimFunc) -> set[int]:
-    """The positions of the parameters that keep some of their values for certain."""
-    if not isinstance(func.body, s_tir.SBlockRealize):
-        return set()
-    buffers = {param: param for param in func.params}
-    regions = s_tir.analysis.get_sblock_access_region(func.body.block, buffers)[1]
-    prove = tvm.sym.Analyzer().can_prove
-    return {
-        index
-        for region in regions
-        for index, param in enumerate(func.params)
-        if param.same_as(region.source)
-        and any(prove(r.extent < n) for r, n in zip(region.region, param.ty.shape, strict=True))
-    }
-
-
 def _after_copy(func: tirx.PrimFunc, buffer: Any, tensor: Tensor) -> tuple[tirx.PrimFunc, Any]:
     """The function, starting with a copy into ``buffer``, and the buffer that it copies."""
     old = te.placeholder(tensor.shape, tensor.dtype, f"old_{buffer.name}")
@@ -143,8 +89,16 @@ def _after_copy(func: tirx.PrimFunc, buffer: Any, tensor: Tensor) -> tuple[tirx.
     body = func.body
     if isinstance(body, s_tir.SBlockRealize) and not body.block.iter_vars:
         root = body.block
-        parts = (root.alloc_buffers, root.match_buffers, root.annotations)
-        block = s_tir.SBlock([], [], [], root.name_hint, _joined(loops, root.body), None, *parts)
+        block = s_tir.SBlock(
+            [],
+            [],
+            [],
+            root.name_hint,
+            _joined(loops, root.body),
+            alloc_buffers=root.alloc_buffers,
+            match_buffers=root.match_buffers,
+            annotations=root.annotations,
+        )
     else:
         block = s_tir.SBlock([], [], [], "root", _joined(loops, body))
     return func.with_body(s_tir.SBlockRealize([], True, block)).with_attr("s_tir", True), source

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tvm
 from tvm import te
 
 from tvm_qcom.graph.definitions import elementwise, linear, movement, reductions
 from tvm_qcom.graph.definitions.scope import Scope, Stage
-from tvm_qcom.graph.ir import Graph, Node, Tensor
+from tvm_qcom.graph.ir import Node, Tensor
 
-__all__ = ["define", "operands", "tir_node", "to_relax"]
+__all__ = ["define", "operands", "tir_node"]
 
 _DEFINITIONS: dict[str, Callable[..., Stage]] = {
     "conv2d": linear.conv2d,
@@ -22,6 +21,7 @@ _DEFINITIONS: dict[str, Callable[..., Stage]] = {
     "mul": elementwise.binary,
     "binary": elementwise.binary,
     "unary": elementwise.unary,
+    "select": elementwise.select,
     "clip": elementwise.clip,
     "table": elementwise.table,
     "quantize": elementwise.quantize,
@@ -52,8 +52,7 @@ def _placeholders(tensors: Sequence[Tensor]) -> list[Stage]:
 def _trace(node: Node) -> tuple[list[Tensor], list[Stage]]:
     scope, inputs = Scope(node), _placeholders(node.inputs)
     result = _DEFINITIONS[node.op](scope, *inputs)
-    tables, stages = [t for t, _ in scope.tables], [s for _, s in scope.tables]
-    return [*node.inputs, *tables], [*inputs, *stages, result]
+    return [*node.inputs, *scope.tables], [*inputs, *scope.tables.values(), result]
 
 
 def operands(node: Node) -> list[Tensor]:
@@ -75,28 +74,3 @@ def tir_node(
     results = results if isinstance(results, list | tuple) else [results]
     attrs = {"func": te.create_prim_func([*stages, *results]), "label": label}
     return Node("tir", list(inputs), list(outputs), attrs, outputs[0].name)
-
-
-def to_relax(graph: Graph) -> Any:
-    """A module whose ``main`` runs the graph's definitions and returns a tuple of its outputs."""
-    from tvm import relax  # Slow to import, and only this function needs it.
-
-    def type_of(tensor: Tensor) -> Any:
-        return relax.TensorType(tensor.shape, tensor.dtype)
-
-    def value_of(tensor: Tensor) -> Any:
-        if tensor.data is None:
-            return values[tensor]
-        return relax.const(tvm.runtime.tensor(tensor.data.copy()))
-
-    builder = relax.BlockBuilder()
-    values = {t: relax.Var(f"input{i}", type_of(t)) for i, t in enumerate(graph.inputs)}
-    with builder.function("main", list(values.values())):
-        for node in graph.nodes:
-            func = builder.add_func(define(node).without_attr("global_symbol"), node.op)
-            types = [type_of(tensor) for tensor in node.outputs]
-            call = builder.emit(relax.call_tir(func, [value_of(t) for t in operands(node)], types))
-            for i, tensor in enumerate(node.outputs):
-                values[tensor] = builder.emit(call[i]) if len(types) > 1 else call
-        builder.emit_func_output(relax.Tuple([value_of(tensor) for tensor in graph.outputs]))
-    return builder.get()

@@ -1,19 +1,17 @@
 """Ops in which each output depends on one element of each input."""
 
-import math
 import operator
 from collections.abc import Callable
 
 import numpy as np
 from tvm import te, tirx
 
-from tvm_qcom.graph import arithmetic, fixed_point, transcendental
+from tvm_qcom.graph import arithmetic, fixed_point, functions, transcendental
 from tvm_qcom.graph.definitions.scope import (
     Expr,
     Scope,
     Stage,
     dtype_of,
-    is_float,
     pointwise,
     real,
     round_away,
@@ -33,10 +31,6 @@ def _is_float(x: Expr) -> bool:
     return dtype_of(x).startswith("float")
 
 
-def _gelu_tanh(x: Expr, _: float) -> Expr:
-    return 0.5 * x * (1 + te.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-
-
 def _integer_power(a: Expr, b: Expr) -> Expr:
     return tirx.nearbyint(te.power(a.astype("float64"), b.astype("float64"))).astype(dtype_of(a))
 
@@ -53,34 +47,6 @@ def _floor_mod(a: Expr, b: Expr) -> Expr:
     return tirx.Select(tirx.Select(b < 0, rest > 0, rest < 0), rest + b, rest)
 
 
-UNARY: dict[str, Callable[[Expr, float], Expr]] = {
-    "abs": lambda x, _: te.abs(x),
-    "neg": lambda x, _: -x,
-    "sign": lambda x, _: (x > 0).astype(dtype_of(x)) - (x < 0).astype(dtype_of(x)),
-    "square": lambda x, _: x * x,
-    "sqrt": lambda x, _: te.sqrt(x),
-    "rsqrt": lambda x, _: 1 / te.sqrt(x),
-    "reciprocal": lambda x, _: 1 / x,
-    "exp": lambda x, _: te.exp(x),
-    "log": lambda x, _: te.log(x),
-    "sin": lambda x, _: te.sin(x),
-    "cos": lambda x, _: te.cos(x),
-    "tan": lambda x, _: te.sin(x) / te.cos(x),
-    "erf": lambda x, _: te.erf(x),
-    "floor": lambda x, _: te.floor(x),
-    "ceil": lambda x, _: te.ceil(x),
-    "round": lambda x, _: te.nearbyint(x),
-    "sigmoid": lambda x, _: 1 / (1 + te.exp(-x)),
-    "silu": lambda x, _: x / (1 + te.exp(-x)),
-    "tanh": lambda x, _: te.tanh(x),
-    "gelu": lambda x, _: 0.5 * x * (1 + te.erf(x * math.sqrt(0.5))),
-    "gelu_tanh": _gelu_tanh,
-    "hard_swish": lambda x, _: x * te.min(te.max(x + 3, _like(0, x)), _like(6, x)) * (1 / 6),
-    "leaky_relu": lambda x, alpha: tirx.Select(x > 0, x, x * alpha),
-    "elu": lambda x, alpha: tirx.Select(x < 0, (te.exp(x) - 1) * alpha, x),
-    "softplus": lambda x, _: te.max(x, _like(0, x)) + te.log(1 + te.exp(-te.abs(x))),
-    "logical_not": lambda x, _: tirx.Not(x),
-}
 COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "equal": tirx.EQ,
     "not_equal": lambda a, b: tirx.Not(tirx.EQ(a, b)),
@@ -139,8 +105,8 @@ def _quantized_div(scope: Scope, a: Stage, b: Stage) -> Stage:
 
 def binary(scope: Scope, a: Stage, b: Stage) -> Stage:
     first, second = scope.node.inputs
-    fn = scope.attrs.get("fn", scope.node.op)
-    narrow = max(first.itemsize, second.itemsize) <= 2 and not is_float(scope.out)
+    fn = scope.node.fn
+    narrow = max(first.itemsize, second.itemsize) <= 2 and not scope.out.is_float
     if first.quant and narrow and fn == "div":
         return _quantized_div(scope, a, b)
 
@@ -160,10 +126,15 @@ def binary(scope: Scope, a: Stage, b: Stage) -> Stage:
 
 
 def unary(scope: Scope, x: Stage) -> Stage:
-    fn, alpha, data = UNARY[scope.attrs["fn"]], scope.attrs.get("alpha", 1.0), scope.node.inputs[0]
+    fn, alpha = functions.IN_TIR[scope.attrs["fn"]], scope.attrs.get("alpha", 1.0)
+    data = scope.node.inputs[0]
     if data.quant:
         return pointwise(lambda v: scope.store(stored(fn(real(v, data), alpha), scope.out)), x)
     return pointwise(lambda v: scope.store(fn(working(v), alpha)), x)
+
+
+def select(_: Scope, condition: Stage, a: Stage, b: Stage) -> Stage:
+    return pointwise(tirx.Select, condition, a, b)
 
 
 def clip(scope: Scope, x: Stage) -> Stage:
@@ -179,7 +150,7 @@ def cast(scope: Scope, x: Stage) -> Stage:
         value = working(value)
         if scope.out.dtype == "bool":
             return tirx.Not(tirx.EQ(value, _like(0, value)))
-        if _is_float(value) and not is_float(scope.out) and scope.out.itemsize < 4:
+        if _is_float(value) and not scope.out.is_float and scope.out.itemsize < 4:
             return scope.store(value)
         return value.astype(scope.out.dtype)
 
@@ -209,13 +180,13 @@ def dequantize(scope: Scope, x: Stage) -> Stage:
 
 
 def requantize(scope: Scope, x: Stage) -> Stage:
-    quant = scope.node.inputs[0].quant
+    data = scope.node.inputs[0]
     split = fixed_point.split_multiplier(arithmetic.requantize_multipliers(scope.node))
-    zero_points = quant.zero_points if quant else (0,)
-    (mantissa, shift), zero_point = map(scope.per_channel, split), scope.per_channel(zero_points)
+    mantissa, shift = map(scope.per_channel, split)
+    zero_point = scope.per_channel(data.zero_points)
 
     def element(*index: Expr) -> Expr:
-        c = index[quant.axis] if quant and quant.axis is not None else 0
+        c = 0 if data.channel_axis is None else index[data.channel_axis]
         centred, rounding = wide(x(*index)) - zero_point(c), scope.attrs.get("rounding", "twice")
         steps = fixed_point.rescale(centred, mantissa(c), shift(c), rounding)
         return scope.store(steps + scope.out.zero_point)

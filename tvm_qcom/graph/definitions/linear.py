@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from tvm import te, tirx
 
 from tvm_qcom.graph import fixed_point
@@ -11,7 +12,6 @@ from tvm_qcom.graph.definitions.scope import (
     Stage,
     broadcast_index,
     extent,
-    is_float,
     read_padded,
     wide,
     working,
@@ -19,7 +19,10 @@ from tvm_qcom.graph.definitions.scope import (
 
 
 class _Sums:
-    """The products of a node's first two inputs, and the way from their sums to its output."""
+    """The products of a node's first two inputs, and the way from their sums to its output.
+
+    As in LiteRT, 16-bit data is summed in 64 bits, but for a convolution with a 32-bit bias.
+    """
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
@@ -28,10 +31,10 @@ class _Sums:
         short_bias = bool(bias) and bias[0].dtype == "int32" and self.rounding == "twice"
         long = self.data.itemsize == 8 or (self.data.itemsize == 2 and not short_bias)
         self.dtype = "int64" if long else "int32"
-        self._zero_point = scope.per_channel(weights.quant.zero_points if weights.quant else 0)
+        self._zero_point = scope.per_channel(weights.zero_points)
 
     def product(self, x: Expr, w: Expr, channel: Expr) -> Expr:
-        if is_float(self.data):
+        if self.data.is_float:
             return working(x) * working(w)
         zero_point = tirx.convert(self._zero_point(channel)).astype(self.dtype)
         return (x.astype(self.dtype) - self.data.zero_point) * (w.astype(self.dtype) - zero_point)
@@ -39,9 +42,7 @@ class _Sums:
     def _scaler(self) -> Callable[[Expr, Expr], Expr]:
         multipliers = fixed_point.output_multipliers(self.scope.node)
         if self.dtype == "int64" and self.rounding != "twice":
-            reals = self.scope.table(
-                multipliers.repeat(self.scope.out.shape[-1] // multipliers.size)
-            )
+            reals = self.scope.table(np.broadcast_to(multipliers, self.scope.out.shape[-1:]))
 
             def in_doubles(total: Expr, c: Expr) -> Expr:
                 steps = total.astype("float64") * reals[c]
@@ -59,7 +60,7 @@ class _Sums:
     def finish(self, reduction: Callable[..., Expr], bias: Stage | None = None) -> Stage:
         out = self.scope.out
         sums = te.compute(out.shape, lambda *i: reduction(*i), "sums")
-        scaler = self._scaler() if out.quant or (out.itemsize < 4 and not is_float(out)) else None
+        scaler = self._scaler() if out.quant or (out.itemsize < 4 and not out.is_float) else None
 
         def element(*index: Expr) -> Expr:
             total = sums(*index)

@@ -13,7 +13,6 @@ from tvm_qcom.graph.definitions.scope import (
     Stage,
     broadcast_index,
     extent,
-    is_float,
     read_padded,
     real,
     stored,
@@ -112,7 +111,7 @@ def _bilinear(scope: Scope, x: Stage) -> Stage:
         if data.dtype == "uint8":
             terms = [_unfused(term) for term in terms]
         total = terms[0] + terms[1] + terms[2] + terms[3]
-        if is_float(data):
+        if data.is_float:
             return scope.store(total)
         if data.quant != out.quant:
             steps = total.astype("float32") * (1 / one**2) - data.zero_point

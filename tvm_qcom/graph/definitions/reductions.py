@@ -12,7 +12,6 @@ from tvm_qcom.graph.definitions.scope import (
     dtype_of,
     extent,
     fold,
-    is_float,
     pointwise,
     read_padded,
     real,
@@ -57,7 +56,7 @@ def avg_pool2d(scope: Scope, x: Stage) -> Stage:
     def average(*index: Expr) -> Expr:
         total = totals(*index)
         count = tirx.convert(rows(index[1]) * columns(index[2])).astype(dtype_of(total))
-        if is_float(data):
+        if data.is_float:
             return scope.store(total / count)
         if data.quant == scope.out.quant:
             half = tirx.Select(total > 0, count // 2, -(count // 2))
@@ -102,7 +101,7 @@ def reduce(scope: Scope, x: Stage) -> Stage:
             total = arithmetic.reduce_wide(scope.node, wide(total))
         elif fn == "mean":
             count = arithmetic.reduced_count(scope.node)
-            total = total / count if is_float(data) else te.truncdiv(total, count)
+            total = total / count if data.is_float else te.truncdiv(total, count)
         return scope.store(total)
 
     totals = _over(

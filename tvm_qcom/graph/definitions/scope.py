@@ -21,13 +21,13 @@ class Scope:
 
     def __init__(self, node: Node) -> None:
         self.node, self.attrs, self.out = node, node.attrs, node.output
-        self.tables: list[tuple[Tensor, Stage]] = []
+        self.tables: dict[Tensor, Stage] = {}
 
     def table(self, values: ArrayLike, dtype: str | None = None) -> Stage:
         """A constant that the kernel receives as a parameter."""
         tensor = constant(f"{self.out.name}:table{len(self.tables)}", np.array(values, dtype))
-        self.tables.append((tensor, te.placeholder(tensor.shape, tensor.dtype, "table")))
-        return self.tables[-1][1]
+        self.tables[tensor] = te.placeholder(tensor.shape, tensor.dtype, "table")
+        return self.tables[tensor]
 
     def per_channel(self, values: ArrayLike) -> Callable[[Expr], Expr]:
         """Gives a channel's integer, as an int64 or, where all are equal, a Python integer."""
@@ -58,10 +58,6 @@ def dtype_of(value: Expr) -> str:
     return str(tirx.convert(value).ty.dtype)
 
 
-def is_float(tensor: Tensor) -> bool:
-    return tensor.dtype.startswith("float")
-
-
 def wide(value: Expr) -> Expr:
     return value.astype("int64")
 
@@ -75,7 +71,7 @@ def working(value: Expr) -> Expr:
 
 def real(value: Expr, tensor: Tensor) -> Expr:
     """The real meaning of a value that the tensor stores."""
-    if is_float(tensor):
+    if tensor.is_float:
         return working(value)
     return (working(value) - tensor.zero_point).astype("float32") * tensor.scale
 
@@ -89,7 +85,7 @@ def round_away(value: Expr) -> Expr:
 
 def stored(value: Expr, tensor: Tensor) -> Expr:
     """What the tensor stores for a real value, before its clamp."""
-    if is_float(tensor):
+    if tensor.is_float:
         return value
     return round_away(value * (1 / tensor.scale)) + tensor.zero_point
 

@@ -14,7 +14,7 @@ _LARGEST_BIAS = 2**29
 
 def unit(x: Tensor, w: Tensor) -> np.ndarray:
     """The real value of one step of a sum of products: one, or one for each channel."""
-    return x.scale * np.array(w.quant.scales if w.quant else (1.0,))
+    return x.scale * w.scales
 
 
 def moved_quant(node: Node, w: Tensor, quant: Quant) -> Quant | None:
@@ -41,7 +41,7 @@ def with_bias(b: Builder, x: Tensor, w: Tensor, bias: np.ndarray) -> list[Tensor
         if w.data is None or not np.isfinite(excess).all():
             return None
         scales = (unit(x, w) / x.scale * excess).astype("float32")
-        zero_points = np.broadcast_to(w.quant.zero_points if w.quant else 0, scales.shape)
+        zero_points = np.broadcast_to(w.zero_points, scales.shape)
         coarse = replace(w, quant=Quant(tuple(scales.tolist()), tuple(zero_points.tolist()), 0))
         w = replace(coarse, data=fixed_point.quantize(fixed_point.dequantize(w.data, w), coarse))
     return [x, w, b.constant(np.rint(bias / unit(x, w)), "int32")]

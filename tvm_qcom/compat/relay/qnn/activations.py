@@ -9,7 +9,7 @@ from tvm_qcom.compat.relay.layouts import layout_transform
 from tvm_qcom.compat.relay.qnn.scaling import dequantize, quantize, requantize
 from tvm_qcom.compat.relay.qnn.sums import quant_of
 from tvm_qcom.compat.relay.windows import Pair, pair, sides
-from tvm_qcom.graph import Quant, Tensor, tables
+from tvm_qcom.graph import Quant, Tensor, functions, tables
 
 
 def _arithmetic(
@@ -59,7 +59,7 @@ def concatenate(
 
 def _looked_up(name: str, x: Expr, source: Quant, result: Quant, alpha: float = 0.0) -> Expr:
     ends = (Tensor("", (), x.dtype, quant) for quant in (source, result))
-    table = tables.tabulate(lambda real: tables.FUNCTIONS[name](real, alpha), *ends)
+    table = tables.tabulate(lambda real: functions.IN_NUMPY[name](real, alpha), *ends)
     return node("table", [(x, source), (const(table), None)], x.checked_type, result)
 
 

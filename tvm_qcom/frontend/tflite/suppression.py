@@ -1,37 +1,18 @@
-"""Kernels that pick the best values in turn: top-k and non-maximum suppression."""
+"""The kernel of non-maximum suppression."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm.script import tirx as T
 
-
-def top_k(rows: int, size: int, count: int, dtype: str) -> Any:
-    """Each row's greatest values and their places; of equal values, the first comes first."""
-
-    @T.prim_func(s_tir=True)
-    def kernel(
-        x: T.Buffer((rows, size), dtype),  # type: ignore[valid-type]
-        values: T.Buffer((rows, count), dtype),  # type: ignore[valid-type]
-        places: T.Buffer((rows, count), "int32"),  # type: ignore[valid-type]
-    ) -> None:
-        for row in range(rows):
-            for i in range(size):
-                if i < count or x[row, i] > values[row, count - 1]:
-                    values[row, T.min(i, count - 1)] = x[row, i]
-                    places[row, T.min(i, count - 1)] = i
-                    for step in range(T.min(i, count - 1)):
-                        k = T.min(i, count - 1) - step
-                        if places[row, k] == i and x[row, i] > values[row, k - 1]:
-                            values[row, k] = values[row, k - 1]
-                            places[row, k] = places[row, k - 1]
-                            values[row, k - 1] = x[row, i]
-                            places[row, k - 1] = i
-
-    return kernel
-
-
 NONE = -3.0e38
 """The score of a box that is out of the running, and of a place that no box took."""
+
+
+class Limits(NamedTuple):
+    """What a box needs in order to be kept. Both bounds are inclusive."""
+
+    least_score: float
+    most_overlap: float
 
 
 def _overlap(boxes: Any, i: Any, j: Any) -> Any:
@@ -53,12 +34,13 @@ def tree_size(size: int) -> int:
     return 2 << (size - 1).bit_length()
 
 
-def suppress(rows: int, size: int, count: int, least_score: float, most_overlap: float) -> Any:
+def suppress(rows: int, size: int, count: int, limits: Limits) -> Any:
     """For each row of scores, the best boxes that do not overlap a better one, and their scores.
 
     Node ``j`` of ``tree`` is the greater of nodes ``2j`` and ``2j + 1``, so boxes leave it best
     first, and only those that do are compared. SSD's threshold lets nearly every anchor in.
     """
+    least_score, most_overlap = limits
     leaves = tree_size(size) // 2
     depth = leaves.bit_length() - 1
 

@@ -1,4 +1,4 @@
-"""Sweeps of the larger TFLite operators, and of patterns of several."""
+"""The larger operators, and patterns of several."""
 
 import itertools
 
@@ -6,33 +6,25 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tests.tflite_cases import (
-    SWEEPS,
+    FLOAT,
     Case,
     Var,
     add_operand,
-    cases,
+    chain,
+    floats,
     given,
     quantized,
     single,
-    sweep,
     var,
     weighted,
 )
 from tests.tflite_models import VALID, Model, options
-
-__all__ = ["SWEEPS", "cases"]
-FLOAT = Var("float32")
-
-
-def floats(rng, *shape, fixed=True):
-    return var(rng, shape, "float32", fixed=fixed)
 
 
 def state(*shape, like=FLOAT):
     return Var(like.dtype, like.scale, like.zero_point, fixed=True, shape=shape)
 
 
-@sweep
 def detection(rng):
     anchors = np.hstack([rng.uniform(0, 1, (90, 2)), rng.uniform(0.2, 0.6, (90, 2))])
     for dtype, regular, per_box in (("uint8", False, 1), ("float32", False, 2), ("uint8", True, 1)):
@@ -72,7 +64,6 @@ def lstm_operands(rng, x, *, extras):
     return [x, *weights, *optional(4, count=3), *biases, *rest]
 
 
-@sweep
 def recurrences(rng):
     operands = [
         floats(rng, 2, 7, fixed=False),
@@ -98,7 +89,6 @@ def recurrences(rng):
     yield single("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, FLOAT, table)
 
 
-@sweep
 def rare(rng):
     x, square = floats(rng, 4, 6, fixed=False), floats(rng, 2, 3, 3, fixed=False)
     volume, ids = floats(rng, 1, 4, 5, 4, 2, fixed=False), [0, 0, 1, 2]
@@ -122,17 +112,6 @@ def rare(rng):
     operands = [square, floats(rng, 4, 3), floats(rng, 4, 4), floats(rng, 4), state(2, 4)]
     table = options("SequenceRNN", fusedActivationFunction=4)
     yield single("UNIDIRECTIONAL_SEQUENCE_RNN", operands, FLOAT, table)
-
-
-def chain(label, x, *steps):
-    """Each step is (kind, the operands after the first, output, options)."""
-    case = Case(label, Model())
-    value = add_operand(case, x)
-    for kind, operands, out, table in steps:
-        inputs = [value, *(add_operand(case, operand) for operand in operands)]
-        value = case.model.op(kind, inputs, add_operand(case, out), table)
-    case.model.output(value)
-    return case
 
 
 def atrous(rng, dtype, crops):
@@ -196,7 +175,6 @@ def running_total():
     return model.output(new)
 
 
-@sweep
 def patterns(rng):
     for dtype, first in itertools.product(("uint8", "float32"), (0, 3)):
         yield atrous(rng, dtype, [[first, 1], [0, 1]])
@@ -211,3 +189,6 @@ def patterns(rng):
     yield counted_loop(rng)
     yield from (branches(rng, condition) for condition in (False, True))
     yield Case("variable", running_total(), [np.float32([10, 20])])
+
+
+SWEEPS = [detection, recurrences, rare, patterns]

@@ -1,0 +1,64 @@
+"""The functions of the ``unary`` op, in one text for NumPy on the host and TIR on the device."""
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+Unary = Callable[[Any, float], Any]
+"""A function of a value and the op's ``alpha``."""
+
+
+def _written_with(m: Any) -> dict[str, Unary]:
+    """``m`` has the primitives, under NumPy's names."""
+
+    def gelu_tanh(x: Any, _: float) -> Any:
+        return 0.5 * x * (1 + m.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+    return {
+        "abs": lambda x, _: m.abs(x),
+        "neg": lambda x, _: -x,
+        "sign": lambda x, _: m.sign(x),
+        "square": lambda x, _: x * x,
+        "sqrt": lambda x, _: m.sqrt(x),
+        "rsqrt": lambda x, _: 1 / m.sqrt(x),
+        "reciprocal": lambda x, _: 1 / x,
+        "exp": lambda x, _: m.exp(x),
+        "log": lambda x, _: m.log(x),
+        "sin": lambda x, _: m.sin(x),
+        "cos": lambda x, _: m.cos(x),
+        "tan": lambda x, _: m.sin(x) / m.cos(x),
+        "erf": lambda x, _: m.erf(x),
+        "floor": lambda x, _: m.floor(x),
+        "ceil": lambda x, _: m.ceil(x),
+        "round": lambda x, _: m.rint(x),
+        "sigmoid": lambda x, _: 1 / (1 + m.exp(-x)),
+        "silu": lambda x, _: x / (1 + m.exp(-x)),
+        "tanh": lambda x, _: m.tanh(x),
+        "gelu": lambda x, _: 0.5 * x * (1 + m.erf(x * math.sqrt(0.5))),
+        "gelu_tanh": gelu_tanh,
+        "hard_swish": lambda x, _: x * m.minimum(m.maximum(x + 3, 0), 6) * (1 / 6),
+        "leaky_relu": lambda x, alpha: m.where(x > 0, x, x * alpha),
+        "elu": lambda x, alpha: m.where(x < 0, (m.exp(x) - 1) * alpha, x),
+        "softplus": lambda x, _: m.maximum(x, 0) + m.log(1 + m.exp(-m.abs(x))),
+        "logical_not": lambda x, _: m.logical_not(x),
+    }
+
+
+_ALIKE = ("abs", "sqrt", "exp", "log", "sin", "cos", "tanh", "erf", "floor", "ceil")
+
+IN_NUMPY = _written_with(SimpleNamespace(**vars(np), erf=np.vectorize(math.erf, otypes="d")))
+IN_TIR = _written_with(
+    SimpleNamespace(
+        **{name: getattr(te, name) for name in _ALIKE},
+        rint=te.nearbyint,
+        minimum=te.min,
+        maximum=te.max,
+        where=tirx.Select,
+        logical_not=tirx.Not,
+        sign=lambda x: (x > 0).astype(x.ty.dtype) - (x < 0).astype(x.ty.dtype),
+    )
+)

@@ -1,0 +1,57 @@
+"""What is known of a QDQ graph's float tensors, and the step from a float op to an integer one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tvm_qcom.graph import Graph, Node, Tensor, fixed_point
+from tvm_qcom.graph.builder import Builder
+from tvm_qcom.graph.evaluate import evaluate
+
+PRODUCTS = ("conv2d", "conv2d_transpose", "dense", "batch_matmul")
+MOVES = ("reshape", "transpose", "slice", "gather", "pad", "max_pool2d", "nearest", "max", "min")
+"""The kinds of node that only pick among their input's values."""
+
+
+def kind(node: Node) -> str:
+    """A resize's method, or else the node's function."""
+    return node.attrs.get("method", node.fn)
+
+
+def integer_twin(
+    b: Builder, node: Node, inputs: list[Tensor], like: Tensor, **attrs: object
+) -> Tensor:
+    """Add the node on other inputs, giving the type and quant of ``like``."""
+    output = b.tensor(node.output.shape, like.dtype, like.quant)
+    if node.op == "pad":
+        attrs["value"] = fixed_point.quantize(node.attrs["value"], like, "even").item()
+    return b.append(replace(node, inputs=inputs, outputs=[output], attrs=node.attrs | attrs))
+
+
+class Forms:
+    """``held`` gives the 8-bit tensor that a float one is the dequantized form of."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.producers = graph.producers()
+        self.held: dict[Tensor, Tensor] = {}
+
+    def activation(self, tensor: Tensor) -> Tensor | None:
+        """The 8-bit form of a tensor, if it has one with a single scale."""
+        x = self.held.get(tensor)
+        return x if x and x.channel_axis is None else None
+
+    def value(self, tensor: Tensor, depth: int = 4) -> np.ndarray | None:
+        """The real values of a constant, or of a short computation on quantized ones."""
+        x, node = self.held.get(tensor), self.producers.get(tensor)
+        if x:
+            return None if x.data is None else fixed_point.dequantize(x.data, x)
+        if node is None or node.op not in ("add", "sub", "mul", "reshape") or not depth:
+            return tensor.data
+        values = [v for t in node.inputs if (v := self.value(t, depth - 1)) is not None]
+        return evaluate(node, values)[0] if len(values) == len(node.inputs) else None
+
+    def factors(self, node: Node) -> tuple[Tensor, Tensor] | None:
+        """The 8-bit forms of a product's operands, if an integer op can take them."""
+        x, w = self.activation(node.inputs[0]), self.held.get(node.inputs[1])
+        allowed = (None,) if node.op == "batch_matmul" else (None, 0)
+        return (x, w) if x and w and w.channel_axis in allowed else None
