@@ -106,8 +106,9 @@ static bool transfer(int file, char* data, size_t size, bool writing) {
 void* tq_read_file(const char* path, size_t* size) {
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return NULL;
-  off_t end = lseek(file, 0, SEEK_END);
   errno = EFBIG;
+  char none;
+  off_t end = read(file, &none, 0) ? -1 : lseek(file, 0, SEEK_END); /* A folder fails the read. */
   bool fits = end >= 0 && end < INT32_MAX && !lseek(file, 0, SEEK_SET);
   char* data = fits ? malloc((size_t)end + 1) : NULL;
   *size = data ? (size_t)end : 0;

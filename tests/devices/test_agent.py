@@ -241,6 +241,7 @@ def test_an_output_that_is_a_pipe_is_written_to_and_not_replaced(drivers, tmp_pa
     [
         ([], 2, "usage:"),
         (["run", "absent"], 2, "cannot read absent"),
+        (["run", "."], 2, "cannot read .: Is a directory"),
         (["run", "short"], 2, "not a tvm_qcom artifact"),
         (["run", "net", "--input", "short"], 2, "has 1024 bytes, not 4"),
         (["run", "net", "--input", "short", "--input", "short"], 2, "has 1 inputs"),

@@ -12,6 +12,7 @@ from tests.support import model_path, need_program
 from tests.tflite_models import reference
 from tvm_qcom import InputError, process, toolchain
 from tvm_qcom.artifact import Artifact
+from tvm_qcom.runtime import app
 from tvm_qcom.toolchain import cross
 
 
@@ -78,3 +79,9 @@ def test_a_folder_of_other_files_is_left_alone(command, tmp_path):
     done = command("compile", "model.tflite", "--emit", "c", "-o", tmp_path)
     assert done.status == 2 and "holds other files" in done.err
     assert [file.name for file in tmp_path.iterdir()] == ["main.c"]
+
+
+def test_a_file_in_the_place_of_a_folder_is_named(tmp_path):
+    put(tmp_path / "include")
+    with pytest.raises(InputError, match=r"cannot write .*include/tvm_qcom\.h: Not a directory"):
+        app.export(Artifact("adreno", 660, "main", [], [], {}, {}), str(tmp_path), [], print)

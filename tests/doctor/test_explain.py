@@ -115,6 +115,16 @@ def test_harmless_lines_are_no_cause(log):
     assert explain.causes(log) == []
 
 
+def test_another_apps_crash_loop_is_not_read_again_and_again(monkeypatch):
+    (crash,), read = (rule for rule in explain.RULES if rule.kind == "crash"), []
+    counting = crash._replace(answer=lambda found: read.append(found) or crash.answer(found))
+    monkeypatch.setattr(explain, "RULES", [counting])
+    loop = "".join(f"Fatal signal 11 (SIGSEGV) in tid {tid} (game)\n" for tid in range(1000))
+    ours = "Fatal signal 11 (SIGSEGV) in tid 7 (net)\n#00 pc 01 /vendor/lib64/libOpenCL.so"
+    assert explain.causes(loop + ours)[0].number == 1001
+    assert len(read) < 300
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_logs_are_read_as_people_save_them(command, tmp_path, encoding):
     path = tmp_path / "log.txt"

@@ -50,7 +50,7 @@ def _encode_port(port: Port) -> bytes:
 def _decode_port(reader: Reader) -> Port:
     name, dtype = reader.blob().decode(), _NAMES[reader.word(), reader.word()]
     shape = reader.unpack(f"{reader.word()}I")
-    scale, zero_point = reader.unpack("di4x")
+    scale, zero_point, _argument = reader.unpack("diI")  # The names of the arguments say the same.
     return Port(name, shape, dtype, scale, zero_point) if scale else Port(name, shape, dtype)
 
 
@@ -67,5 +67,7 @@ def encode(
 def decode(data: bytes) -> tuple[str, list[Port], list[Port], tuple[str, ...]]:
     reader = Reader(data)
     entry = reader.blob().decode()
-    inputs, outputs = ([_decode_port(reader) for _ in range(n)] for n in reader.unpack("2I4x"))
+    input_count, output_count, _argument_count = reader.unpack("3I")
+    inputs = [_decode_port(reader) for _ in range(input_count)]
+    outputs = [_decode_port(reader) for _ in range(output_count)]
     return entry, inputs, outputs, tuple(reader.blob().decode() for _ in range(reader.word()))

@@ -23,9 +23,9 @@ def examine(
     with contextlib.ExitStack() as cleanup:
         try:
             patient = admit(uri, timeout, cleanup)
+        except InputError:
+            raise
         except Error as error:
-            if isinstance(error, InputError):
-                raise
             yield Finding("device", "connection", "failed", str(error))
             return
         emulated = [backend for backend in backends if patient.emulates(backend)]

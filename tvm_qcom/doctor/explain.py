@@ -5,16 +5,18 @@ one about the same processor, wherever that is: drivers often print the code fir
 """
 
 import codecs
+import collections
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from tvm_qcom.doctor.rules import RULES
-from tvm_qcom.doctor.rules.rule import Clarity
+from tvm_qcom.doctor.rules.rule import Clarity, Match, Rule, line_of
 from tvm_qcom.errors import InputError
 
 _MAX_BYTES = 64 << 20
 _MAX_LINE = 1000
+_MAX_REPEATS = 200
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -47,16 +49,26 @@ def read_log(path: str) -> str:
     return text
 
 
+def _first_answer(rule: Rule, log: str) -> tuple[Match, str] | None:
+    """A rule may read far around a line, so one that stays harmless as it repeats is given up."""
+    repeats = collections.Counter[str]()
+    for match in rule.pattern.finditer(log):
+        form = re.sub(r"(?<!\w)\d+", "", line_of(match))  # Without times and process ids.
+        repeats[form] += 1
+        if repeats[form] <= _MAX_REPEATS and (answer := rule.answer(match)):
+            return match, answer
+    return None
+
+
 def _first_of_each_kind(text: str) -> list[Cause]:
-    lines = [line[:_MAX_LINE] for line in re.split(r"\r*\n|\r", _COLOUR.sub("", text))]
-    log, found = "\n".join(lines), []
+    log = "\n".join(line[:_MAX_LINE] for line in re.split(r"\r*\n|\r", _COLOUR.sub("", text)))
+    found = []
     for rule in RULES:
-        for match in rule.pattern.finditer(log):
-            if answer := rule.answer(match):
-                index = log.count("\n", 0, match.start())
-                place = index + 1, lines[index].strip()
-                found.append(Cause(rule.kind, rule.topic, rule.clarity, *place, answer))
-                break
+        if first := _first_answer(rule, log):
+            match, answer = first
+            number = log.count("\n", 0, match.start()) + 1
+            line = line_of(match).partition("\n")[0].strip()
+            found.append(Cause(rule.kind, rule.topic, rule.clarity, number, line, answer))
     return sorted(found, key=lambda cause: (cause.number, cause.clarity))
 
 

@@ -128,11 +128,11 @@ class _Chain:
         named = agent.machine.drivers.get("hexagon")
         names = [named] if named else ["libcdsprpc.so.1", "libcdsprpc.so"]
         path = next(filter(None, (libraries.locate(agent, name) for name in names)), None)
-        if path:
-            library = libraries.Library(agent, path)
+        library = libraries.Library(agent, path) if path else None
+        if library:
             libraries.check_abi(agent, library)
         if self.loaded.last_call == "dlopen":
-            if path and not self.loaded.is_hidden:
+            if library and not self.loaded.is_hidden:
                 libraries.check_dependencies(agent, library)
             self.loaded.passed()
         return path or names[0]
@@ -173,10 +173,12 @@ class _Chain:
 
     def qfloat(self) -> str:
         version = self.loaded.stats["version"] or self.table_version
-        if version < 68:
+        if version < probes.QFLOAT_VERSION:
             raise Skip("it needs a DSP that is known to be v68 or later")
         self._answer("qfloat")
-        return "right answer" + (", with modelled rounding" * self.loaded.stats["emulated"])
+        return "right answer" + (
+            ", with modelled rounding" if self.loaded.stats["emulated"] else ""
+        )
 
     @property
     def table_version(self) -> int:

@@ -11,6 +11,11 @@ from tvm_qcom.artifact import hexagon as dsp
 from tvm_qcom.errors import Error
 from tvm_qcom.toolchain import skel
 
+QFLOAT_VERSION = 68
+
+_OLDEST_DSP, _OLDEST_GPU = 66, 530
+# A skel for each Hexagon version, with these of the kernels in runtime_ext/probes.
+_KERNELS = {_OLDEST_DSP: ["scalar", "dot"], QFLOAT_VERSION: ["qfloat"]}
 _TASK_WORDS = 32
 _OPENCL = """
 __kernel void probe(__global const float* a, __global const float* b, __global float* c) {
@@ -65,24 +70,24 @@ def _probe(
 @functools.cache
 def _skel(version: int) -> bytes:
     source = toolchain.SOURCES / "probes" / "kernels.c"
-    flags = ["-fPIC", *(["-mhvx-qfloat"] if version >= 68 else [])]
+    flags = ["-fPIC", *(["-mhvx-qfloat"] if version >= QFLOAT_VERSION else [])]
     code = toolchain.compile_hexagon(source, *flags, version=version)
-    return skel.link([code], ["qfloat"] if version >= 68 else ["scalar", "dot"], version)
+    return skel.link([code], _KERNELS[version], version)
 
 
 def empty() -> Probe:
     """A skel that loads, and has no step to run."""
-    sections = dsp.sections(_skel(66), [], b"", 0)
-    return Probe(Artifact("hexagon", 66, "probe", [], [], {}, sections), [])
+    sections = dsp.sections(_skel(_OLDEST_DSP), [], b"", 0)
+    return Probe(Artifact("hexagon", _OLDEST_DSP, "probe", [], [], {}, sections), [])
 
 
 def hexagon(kernel: str, *, threads: bool = False, vtcm: bool = False) -> Probe:
     """``kernel`` is scalar, dot or qfloat. With no ``threads``, there is one task."""
-    version, index = 68 if kernel == "qfloat" else 66, int(kernel == "dot")
+    version = next(version for version, kernels in _KERNELS.items() if kernel in kernels)
     tasks = 24 if threads else 1
     size = tasks * _TASK_WORDS * 4
     args = [dsp.Arg("input", 0, size), dsp.Arg("input", 1, size), dsp.Arg("output", 0, size)]
-    step = dsp.Step(index, tasks, args, dsp.ALIGNMENT, vtcm)
+    step = dsp.Step(_KERNELS[version].index(kernel), tasks, args, dsp.ALIGNMENT, vtcm)
     sections = dsp.sections(_skel(version), [step], b"", 0)
     return _probe("hexagon", version, kernel, tasks, sections)
 
@@ -90,4 +95,4 @@ def hexagon(kernel: str, *, threads: bool = False, vtcm: bool = False) -> Probe:
 def opencl() -> Probe:
     args = [adreno.Arg("port", index) for index in range(3)]
     step = adreno.Step(0, (16 * _TASK_WORDS, 1, 1), (_TASK_WORDS, 1, 1), False, args)
-    return _probe("adreno", 530, "float", 16, adreno.sections([_OPENCL], [], [step]))
+    return _probe("adreno", _OLDEST_GPU, "float", 16, adreno.sections([_OPENCL], [], [step]))

@@ -60,7 +60,8 @@ def export(
         if not (folder / example.name).exists():  # The user may have edited it.
             files[example.name] = example.read_bytes()
     for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # The write says what is wrong.
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
         storage.write_atomically(folder / name, data)
     for old in folder.glob("skels/libtq_*_skel.so"):
         if f"skels/{old.name}" not in files:

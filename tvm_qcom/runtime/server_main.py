@@ -19,7 +19,13 @@ import threading
 TIMED_OUT = 124
 """The exit status after a time-out."""
 
-_MAGIC, _MISMATCH = 0xFF271, 0xFF273
+_MAGIC, _MISMATCH = 0xFF271, 0xFF273  # TVM's answers to a client's greeting.
+_HELLO_SECONDS = 5
+
+
+def _limit_receives(connection: socket.socket, seconds: int) -> None:
+    """0 lifts the limit. Unlike ``settimeout``, it leaves the socket blocking, as TVM needs it."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", seconds, 0))
 
 
 def _accept(listener: socket.socket, key: str) -> socket.socket:
@@ -28,11 +34,9 @@ def _accept(listener: socket.socket, key: str) -> socket.socket:
     while True:
         connection, _ = listener.accept()
         with contextlib.suppress(OSError):
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 5, 0))
+            _limit_receives(connection, _HELLO_SECONDS)
             if connection.recv(len(hello), socket.MSG_WAITALL) == hello:
-                connection.setsockopt(
-                    socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, 0)
-                )
+                _limit_receives(connection, 0)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 connection.sendall(struct.pack("<ii", _MAGIC, len(b"server:")) + b"server:")
                 return connection
