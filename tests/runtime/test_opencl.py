@@ -13,7 +13,7 @@ from tvm import te, topi
 from tvm.s_tir import dlight
 
 import tvm_qcom
-from tests import gpu, onnx_models, sanitizers
+from tests import gpu, onnx_models, oracle, sanitizers
 from tests.schedules.adreno import sweeps
 from tests.schedules.adreno.cases import Cases
 from tests.schedules.adreno.test_generic import doubler, row_sums

@@ -176,9 +176,8 @@ class _Chain:
         if version < probes.QFLOAT_VERSION:
             raise Skip("it needs a DSP that is known to be v68 or later")
         self._answer("qfloat")
-        return "right answer" + (
-            ", with modelled rounding" if self.loaded.stats["emulated"] else ""
-        )
+        remark = ", with modelled rounding" if self.loaded.stats["emulated"] else ""
+        return f"right answer{remark}"
 
     @property
     def table_version(self) -> int:
