@@ -27,15 +27,8 @@ INT32, FLOAT32 = (0, 32), (2, 32)
 RAMP = np.arange(32)
 
 FIRST_KERNEL = """
-#if !defined(HALVES) || !defined(IMAGES)
-#error The runtime defines these.
-#endif
-#if IMAGES >> 2 & 1
-#define SINGLES __read_only image2d_t
-#define SINGLE(i) read_imagef(singles, (int2)(i % 4, i / 4))
-#else
-#define SINGLES __global const float4*
-#define SINGLE(i) singles[i]
+#if !defined(HALVES) || (IMAGES | 1 << 3) != (1 << 2 | 1 << 3)
+#error On PoCL argument 2 is an image, and only argument 3 may be one too.
 #endif
 #if IMAGES >> 3 & 1
 #define HALFS __read_only image2d_t
@@ -44,10 +37,10 @@ FIRST_KERNEL = """
 #define HALFS __global const half*
 #define HALF(i) vload_half4(i, halfs)
 #endif
-__kernel void first(__global const float4* x, __global float4* sum, SINGLES singles, HALFS halfs,
-                    __global const float4* plain, int count) {
+__kernel void first(__global const float4* x, __global float4* sum, __read_only image2d_t singles,
+                    HALFS halfs, __global const float4* plain, int count) {
   int i = get_global_id(0);
-  if (i < count) sum[i] = x[i] + SINGLE(i) + HALF(i) + plain[i];
+  if (i < count) sum[i] = x[i] + read_imagef(singles, (int2)(i % 4, i / 4)) + HALF(i) + plain[i];
 }"""
 SECOND_KERNEL = """
 __kernel void second(__global const float* sum, __global float* y, float factor) {
