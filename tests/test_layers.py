@@ -54,7 +54,7 @@ def test_the_declared_dependencies_are_those_that_are_used():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = project["dependencies"] + project["optional-dependencies"]["oracles"]
     modules = {name.partition(".")[0] for path in sources() for name in imports(path)}
-    modules -= {"tvm_qcom", "pytest", *sys.stdlib_module_names}  # Only pytest loads our plugin.
+    modules -= {"tvm_qcom", "pytest", *sys.stdlib_module_names}  # Only users' tests need pytest.
     modules -= {"torch"}  # Only from_pytorch imports it, for a caller who has a model of it.
     modules |= {"ziglang", "xgboost"}  # One is run as a program, and TVM imports the other.
     owners = metadata.packages_distributions()

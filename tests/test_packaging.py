@@ -74,8 +74,7 @@ def environment(wheel, tmp_path_factory):
     process.run(
         [*PIP, "--python", python, "install", "--no-compile", wheel], env={"PYTHONPATH": ""}
     )
-    yield folder / "my env"
-    shutil.rmtree(folder)  # It takes a gigabyte.
+    return folder / "my env"
 
 
 @pytest.fixture
@@ -136,10 +135,14 @@ def check_imports(environment):
     script = """if True:
         import importlib, importlib.util, pkgutil, sys, tvm
         assert sys.modules["tvm_qcom._plugin"].__file__.startswith(sys.prefix)
-        assert not any(map(importlib.util.find_spec, ["pytest", "onnxruntime", "ai_edge_litert"]))
+        optional = ["pytest", "onnxruntime", "ai_edge_litert"]
+        assert not any(map(importlib.util.find_spec, optional))
         for module in pkgutil.walk_packages(sys.modules["tvm_qcom"].__path__, "tvm_qcom."):
-            if not module.name.endswith(("__main__", "pytest_plugin", "litert_child")):
-                print(importlib.import_module(module.name).__name__)"""
+            try:
+                if not module.name.endswith("__main__"):
+                    print(importlib.import_module(module.name).__name__)
+            except ModuleNotFoundError as error:
+                assert error.name in optional"""
     imported = process.run([environment / "bin/python", "-c", script]).stdout.decode().split()
     assert {f"tvm_qcom.cli.{command}" for command in cli.COMMANDS} <= set(imported)
 
