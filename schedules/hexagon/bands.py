@@ -4,8 +4,8 @@ before: expand(all rows), depthwise(all rows), project(all rows)
 after:  expand(rows 0-28), depthwise(0-13), project(0-13), expand(28-56), depthwise(14-27), ...
 
 The wide tensors in between then never exist whole, and stay in L2. Rows that two bands share are
-expanded twice, so the bands' height is the one with the least estimated DRAM traffic among those
-of about equal packets. Bands have one size, so each layer still has one kernel.
+expanded twice, so among the heights of about equal packets the estimate of DRAM traffic
+chooses. Bands have one size, so each layer still has one kernel.
 """
 
 import math
@@ -23,11 +23,13 @@ from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import as_written, vector_rows
 from tvm_qcom.schedules.hexagon.traffic import Access, dram_bytes
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.targets import Target
 
-_MORE_PACKETS = 1.06
-_LESS_TRAFFIC = 0.85
-"""More bands must cut the traffic to this share, for at most that many times the packets."""
+_MORE_PACKETS = 1.07
+_PACKETS_PER_DRAM_BYTE = 0.05
+"""Four threads issue 0.7 packets while DRAM gives a byte. Prefetching should hide most of that."""
 _CACHE_SHARE = 0.75  # The rest holds code, the inputs' sums and any copies.
+_SAMPLED_BANDS = 6  # The later ones move what the last of these does.
 _PRODUCTS_PER_PACKET, _PACKETS_PER_VECTOR, _LAUNCH_PACKETS = 256, 14, 300
 
 
@@ -78,7 +80,7 @@ class BandedProgram(HexagonProgram):
     def lower_nodes(self) -> None:
         plans: dict[Node, tuple[Chain, list[Band]]] = {}
         for chain in _chains(self):
-            if len(bands := _choose(chain, int(self.target.l2_bytes * _CACHE_SHARE))) > 1:
+            if len(bands := _choose(chain, self.target)) > 1:
                 plans |= dict.fromkeys(chain.nodes, (chain, bands))
         for node in self.graph.nodes:
             if node not in plans:
@@ -116,30 +118,43 @@ def _is_pointwise(node: Node) -> bool:
     return shape.window == shape.strides == shape.pool == (1, 1) and not any(shape.padding)
 
 
-def _choose(chain: Chain, cache_bytes: int) -> list[Band]:
-    height = chain.nodes[-1].output.shape[1]
-    best = chain.bands(height)
-    most, least = _packets(chain, best) * _MORE_PACKETS, _traffic(chain, best, cache_bytes)
-    # Rows come in pairs, which is how the depthwise kernel makes them.
-    heights = {round_up(ceil_div(height, number), 2) for number in range(2, height + 1)}
-    for bands in (chain.bands(rows) for rows in sorted(heights, reverse=True) if rows < height):
-        if _packets(chain, bands) <= most:
-            traffic = _traffic(chain, bands, cache_bytes)
-            if traffic < least * _LESS_TRAFFIC:
-                best, least = bands, traffic
-    return best
+def _choose(chain: Chain, target: Target) -> list[Band]:
+    """The bands with the least estimated time, of those with about as few packets as one band."""
+    height, cache = chain.nodes[-1].output.shape[1], int(target.l2_bytes * _CACHE_SHARE)
+    whole = chain.bands(height)
+    most = _packets(chain, whole, 1) * _MORE_PACKETS
+    heights = sorted({ceil_div(height, number) for number in range(2, height + 1)}, reverse=True)
+    options = [
+        bands
+        for bands in map(chain.bands, heights)
+        if _packets(chain, bands, 1) <= most and _inner_bytes(chain, bands[0]) <= 2 * cache
+    ]
+
+    def time(bands: list[Band]) -> float:
+        waiting = _traffic(chain, bands, cache) * _PACKETS_PER_DRAM_BYTE
+        return _packets(chain, bands, target.hvx_units) + waiting
+
+    return min([whole, *options], key=time)
 
 
 def _row_bytes(tensor: Tensor) -> int:
     return math.prod(compact(tensor)[2:]) * tensor.itemsize
 
 
-def _packets(chain: Chain, bands: Sequence[Band]) -> float:
+def _inner_bytes(chain: Chain, band: Band) -> int:
+    *inner, _ = chain.steps(band)
+    return sum(rows.number * _row_bytes(node.output) for node, _, rows in inner)
+
+
+def _packets(chain: Chain, bands: Sequence[Band], threads: int) -> float:
+    """The packets of all threads, with those that they spend waiting for the busiest."""
     total = 0.0
-    for node, _, rows in chain.steps(bands[0]):
+    for node, _, (_, rows) in chain.steps(bands[0]):
+        if node is chain.nodes[chain.middle]:  # Its threads take whole rows, two at stride 1.
+            rows = round_up(rows, threads * (2 if node.attrs["strides"][0] == 1 else 1))
         products = node.macs / node.output.shape[1] / _PRODUCTS_PER_PACKET
         vectors = _row_bytes(node.output) / VECTOR
-        total += _LAUNCH_PACKETS + rows.number * (products + vectors * _PACKETS_PER_VECTOR)
+        total += _LAUNCH_PACKETS + rows * (products + vectors * _PACKETS_PER_VECTOR)
     return total * len(bands)
 
 
@@ -150,12 +165,14 @@ def _traffic(chain: Chain, bands: Sequence[Band], cache_bytes: int) -> int:
         first, size = 0 if chain.is_inner(tensor) else rows.first, _row_bytes(tensor)
         return Access(tensor, first * size, rows.number * size, is_write)
 
+    sample = bands[:_SAMPLED_BANDS]
     steps = [
         [*(access(x, before) for x in node.inputs), access(node.output, after, True)]
-        for band in bands
+        for band in sample
         for node, before, after in chain.steps(band)
     ]
-    return sum(dram_bytes(steps, cache_bytes))
+    moved = dram_bytes(steps, cache_bytes)
+    return sum(moved) + sum(moved[-len(chain.nodes) :]) * (len(bands) - len(sample))
 
 
 def _lower_chain(program: HexagonProgram, chain: Chain, bands: Sequence[Band]) -> None:

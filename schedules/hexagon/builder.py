@@ -210,7 +210,7 @@ class Builder:
         self._effect("Y5.l2fetch", self._address(buffer, offset), stride << 32 | width << 16 | rows)
 
     def look_ahead(self, nbytes: int) -> None:
-        """Have L1 fetch this far ahead of the kernel's 64-bit loads, where a slot is free."""
+        """Have L1 fetch this far ahead of the kernel's scalar loads, where a slot is free."""
         self._ahead = nbytes
 
     def _address(self, buffer: Any, offset: Expr) -> Expr:

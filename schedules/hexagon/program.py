@@ -6,8 +6,9 @@ import numpy as np
 
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon import moves
-from tvm_qcom.schedules.hexagon.layout import Layout
-from tvm_qcom.schedules.program import Buffer, Program
+from tvm_qcom.schedules.hexagon.layout import Layout, as_rows
+from tvm_qcom.schedules.hexagon.moves import widen
+from tvm_qcom.schedules.program import Buffer, Kernel, Program
 
 
 class HexagonProgram(Program[Layout]):
@@ -23,4 +24,9 @@ class HexagonProgram(Program[Layout]):
         return Buffer(math.prod(layout) * tensor.itemsize, layout, data)
 
     def convert(self, tensor: Tensor, layout: Layout, source: Buffer, result: Buffer) -> None:
-        moves.copy(self, source, result, moves.between(layout, result.layout, tensor.itemsize))
+        (rows, width, pitch), (*outer, wider) = as_rows(layout), as_rows(result.layout)
+        pitch, wider = pitch * tensor.itemsize, wider * tensor.itemsize
+        if outer == [rows, width] and rows * width and widen.serves(pitch, wider):
+            self.launch(Kernel(widen.widen, widen.Spec(rows * width, pitch)), [source], [result])
+        else:
+            moves.copy(self, source, result, moves.between(layout, result.layout, tensor.itemsize))

@@ -13,6 +13,7 @@ from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry, has_const
 from tvm_qcom.schedules.hexagon.conv.products import load_unit
 from tvm_qcom.schedules.hexagon.epilogue import unfuse
 from tvm_qcom.schedules.hexagon.layout import CHUNK
+from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.requantize import BYTES
 from tvm_qcom.schedules.program import Kernel
@@ -78,7 +79,10 @@ class Conv(Family):
             reads["residual"] = program.read(add.inputs[1], layout)
 
         knobs = replace(knobs, tile=min(knobs.tile, blocks.groups))  # A band has fewer.
-        bands, weights_outer = tiling.split(shape, blocks, knobs, program.target.hvx_units)
+        passing = {name: reads[name].nbytes for name in ("source", "residual") if name in reads}
+        nbytes = sum(passing.values()) // shape.matrices
+        bands, weights_outer = tiling.split(shape, blocks, knobs, nbytes, program.target.hvx_units)
+        streams = knobs.prefetch and shape.matrices == 1 and not weights_outer
         spec = kernel.Spec(
             reads=tuple(reads),
             signed=x.dtype == "int8",
@@ -94,6 +98,7 @@ class Conv(Family):
             bands=bands,
             weights_outer=weights_outer,
             prefetch=knobs.prefetch,
+            streams=tuple(passing.items()) if streams and nbytes > WORTH_PREFETCH else (),
             pooled=source.pooled(shape, images),
         )
         result = program.write(node.output, layout)

@@ -7,7 +7,11 @@ packet for each vector, which a 3x3 layer then spends some hundreds of packets o
 
 from typing import Any, NamedTuple
 
-from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder
+from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.prefetch import Stream
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
+
+_ROW_PACKETS = 12
 
 
 class Spec(NamedTuple):
@@ -28,7 +32,15 @@ def border(spec: Spec) -> Any:
     constants, *source, result = b.buffers("zero_point", *["source"] * spec.copies, "result")
     fill, step = b.load(constants, 0), spec.margin + spec.row
     whole, rest = divmod(spec.valid, VECTOR)
-    with b.tasks(spec.images * spec.padded_height + 1) as task:
+    rows, size = spec.images * spec.padded_height + 1, spec.row * VECTOR
+
+    def row_start(task: Expr) -> Expr:
+        image, y = b.divmod(task, spec.padded_height)
+        return (image * spec.height + y - spec.top) * size
+
+    streams = [Stream(x, spec.images * spec.height * size, row_start, size) for x in source]
+    packets = rows * (_ROW_PACKETS + spec.margin + spec.row * spec.copies)
+    with tasks_for(b, rows, packets, streams) as task:
         image, padded_y = b.divmod(b.let(task), spec.padded_height)
         y, start = b.let(padded_y - spec.top), b.let(task * step)
         with b.when((y >= 0) & (y < spec.height) & (image < spec.images)):

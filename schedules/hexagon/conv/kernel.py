@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.conv import tail
@@ -41,6 +42,7 @@ class Spec(NamedTuple):
     places       where each group's outputs go, from ``redirect``
 
     A task is a block of channels for one of ``bands`` runs of tiles; a tile is ``tile`` groups.
+    ``streams`` has the name and size of each buffer of which a band prefetches its share.
     ``pooled`` comes from ``source.pooled``.
     """
 
@@ -58,6 +60,7 @@ class Spec(NamedTuple):
     bands: int
     weights_outer: bool
     prefetch: bool
+    streams: tuple[tuple[str, int], ...]
     pooled: tuple[tuple[int, int], ...]
 
 
@@ -87,6 +90,9 @@ class _Kernel:
             first, last = (
                 b.divmod(b.let(edge * tiles), spec.bands)[0] for edge in (band, band + 1)
             )
+            if spec.streams:
+                with b.when(tirx.EQ(block, 0)):
+                    self.prefetch_band(band)
             is_ragged = blocks.tight and blocks.group_bytes % VECTOR
             if blocks.number == 1 or (blocks.last_chunks == blocks.chunks and not is_ragged):
                 self.task(matrix, block, first, last - first, blocks.chunks)
@@ -100,6 +106,11 @@ class _Kernel:
             b.look_ahead(VECTOR if spec.reduction.loops else next_tile)
         return b.finish()
 
+    def prefetch_band(self, band: Expr) -> None:
+        for name, nbytes in self.spec.streams:
+            share = nbytes // self.spec.bands
+            self.b.prefetch(self.at[name], band * share, share)
+
     def task(self, matrix: Expr, block: Expr, first: Expr, count: Expr, chunks: int) -> None:
         spec, b, blocks = self.spec, self.b, self.spec.blocks
         packed = b.let(matrix * blocks.number + block)
@@ -110,10 +121,8 @@ class _Kernel:
         # A tile works out where the next one is, in the idle slots at its end. The last tile steps
         # back to end with the last group, so no tile is partial.
         last = blocks.groups - spec.tile
-        groups, zeros = (
-            b.cell(b.clamp(first * spec.tile, None, last)),
-            b.cell(b.varying_zero(first)),
-        )
+        groups = b.cell(b.clamp(first * spec.tile, None, last))
+        zeros = b.cell(b.varying_zero(first))
         with b.loop(count):
             group, zero = groups.get(), zeros.get()
             self.tile(b.let(zero ^ (matrix * blocks.groups + group)), block, packed, chunks, zero)
@@ -131,6 +140,7 @@ class _Kernel:
             self.add_bias(totals, bias, chunks),
             self.subtract_stored_sums(totals, sums, block),
         )
+        steps = 2 * chunks + self.tail_vectors * tail.pauses(spec.tail)  # For each pixel.
         totals = Products(
             b=b,
             reduction=spec.reduction,
@@ -141,6 +151,7 @@ class _Kernel:
             row=blocks.columns,
             columns=columns,
             skipped=self.tail_vectors * CHUNK,
+            pace=max(len(spec.reduction.body) * (chunks - bool(spec.tail)) // steps, 2),
         ).accumulate(totals, chores)
         if blocks.sums != "buffer":
             totals = [self.without_own_sum(row, block) for row in totals]

@@ -1,6 +1,7 @@
 """The loop over a tile's inputs, which adds their products to its accumulators."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ Chores = Iterator[None]
 
 def load_unit(pitch: int) -> int:
     """The bytes of input in one scalar load."""
-    return min(pitch, 8)
+    return math.gcd(pitch, 8)
 
 
 class Reduction(NamedTuple):
@@ -38,7 +39,7 @@ class Products(NamedTuple):
     """``weights`` has ``row`` vectors for each word, of which the tile takes those in ``columns``.
 
     ``starts`` has the offset in ``source`` of each pixel's first input. The last column leaves out
-    its first ``skipped`` words.
+    its first ``skipped`` words. ``pace`` products come between two steps of the chores.
     """
 
     b: Builder
@@ -50,6 +51,7 @@ class Products(NamedTuple):
     row: int
     columns: Sequence[int]
     skipped: int
+    pace: int
 
     def accumulate(self, totals: Sums, chores: Chores) -> Sums:
         """Do the chores before the loop or, if there is none, in the slots beside the products."""
@@ -109,5 +111,5 @@ class Products(NamedTuple):
                         begin(vector, scalar) if total is None else add(total, vector, scalar)
                     )
                     count += 1
-                    if word and count % 2:  # One for each packet.
+                    if word and count % self.pace == 0:
                         next(chores, None)

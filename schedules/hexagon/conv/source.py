@@ -19,6 +19,7 @@ from tvm_qcom.schedules.hexagon.layout import (
     compact,
     pixels_per_group,
     round_up,
+    with_pitch,
 )
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Kernel
@@ -34,10 +35,17 @@ class Source(NamedTuple):
     origin: int = 0
 
 
-def _layout(program: HexagonProgram, x: Tensor) -> Layout:
-    """The input's layout if it will do, else the nearest that will."""
-    layout = program.layout(x)
-    return compact(x) if layout[-1] % CHUNK else aligned(x, layout)
+def _layouts(program: HexagonProgram, x: Tensor, blocks: Blocks) -> list[Layout]:
+    """The layouts to read the input in, the cheapest first. Only the last can take a border."""
+    given, channels = program.layout(x), x.shape[-1]
+    # Loading four bytes at a time takes slots that only a wide tile has to spare.
+    unit = 4 if blocks.chunks > 3 and blocks.sums == "lane" else 8
+    in_vectors = compact(x) if given[-1] % CHUNK else aligned(x, given)
+    if given[-1] % unit == 0 and (channels > 2 * CHUNK or blocks.sums != "buffer"):
+        return [given, in_vectors]
+    if given == x.shape and channels > VECTOR:
+        return [with_pitch(x, round_up(channels, VECTOR)), in_vectors]
+    return [in_vectors]
 
 
 def _overhang(shape: Geometry, blocks: Blocks, width: int, pitch: int) -> int:
@@ -49,9 +57,7 @@ def _overhang(shape: Geometry, blocks: Blocks, width: int, pitch: int) -> int:
 
 def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks) -> Source:
     """The input as it is if scalar loads can read that, else in whole vectors with any border."""
-    given = program.layout(x)
-    is_loadable = as_rows(given)[2] % 8 == 0 and (given[-1] > 2 * CHUNK or blocks.sums != "buffer")
-    for layout in [given] * is_loadable + [_layout(program, x)]:
+    for layout in _layouts(program, x, blocks):
         _, width, pitch = as_rows(layout)
         right = _overhang(shape, blocks, width, pitch)
         if not any(shape.padding) and right <= 0:
@@ -60,15 +66,25 @@ def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks)
     top, left, bottom, _ = shape.padding
     margin = round_up(max(left, right), pixels_per_group(pitch))
     height, step = top + shape.size[0] + bottom, margin + width
-    vectors = margin * pitch // VECTOR, width * pitch // VECTOR
     padded = Buffer((shape.images * height + 1) * step * pitch)
     image, y = np.ogrid[: shape.images, top : top + shape.size[0]]
     rows = ((image * height + y) * step + margin) * pitch
-    is_there = layout == program.layout(x) and redirect(program, x, padded, rows, pitch, True)
-    sizes = shape.images, shape.size[0], top, height, *vectors, shape.size[1] * pitch
+    is_there = layout == program.layout(x) and redirect(
+        program, x, padded, rows, pitch, whole_pixels=True
+    )
+    spec = border.Spec(
+        images=shape.images,
+        height=shape.size[0],
+        top=top,
+        padded_height=height,
+        margin=margin * pitch // VECTOR,
+        row=width * pitch // VECTOR,
+        valid=shape.size[1] * pitch,
+        copies=not is_there,
+    )
     reads = [program.constant(np.full(VECTOR, x.zero_point, x.dtype))]
     reads += [] if is_there else [source.buffer]
-    program.launch(Kernel(border.border, border.Spec(*sizes, not is_there)), reads, [padded])
+    program.launch(Kernel(border.border, spec), reads, [padded])
     return Source(padded, height, step, pitch, margin - left)
 
 
@@ -83,12 +99,18 @@ def window_sums(
     program.launch(kernel, [source.buffer, masks], [result])
     if shape.taps == 1:
         return result
-    rows, vectors = shape.output_size[0], _row_vectors(shape, source)
-    image = source.height * source.width
-    covered = ceil_div(source.origin + shape.reach, CHUNK)
-    window = shape.strides[0], shape.window, shape.dilation
-    spec = sums.WindowSpec(shape.images, image, source.width, rows, *window, vectors, covered)
-    windows = Buffer(shape.images * rows * vectors * VECTOR)
+    spec = sums.WindowSpec(
+        images=shape.images,
+        image=source.height * source.width,
+        width=source.width,
+        rows=shape.output_size[0],
+        stride=shape.strides[0],
+        window=shape.window,
+        dilation=shape.dilation,
+        vectors=_row_vectors(shape, source),
+        covered=ceil_div(source.origin + shape.reach, CHUNK),
+    )
+    windows = Buffer(spec.images * spec.rows * spec.vectors * VECTOR)
     program.launch(Kernel(sums.window_sums, spec), [result], [windows])
     return windows
 

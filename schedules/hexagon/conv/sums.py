@@ -21,10 +21,12 @@ from tvm_qcom.schedules.hexagon.layout import (
     pixels_per_group,
     round_up,
 )
+from tvm_qcom.schedules.hexagon.prefetch import Stream
+from tvm_qcom.schedules.hexagon.tasks import tasks_for
 
 _AT_ONCE = 8
 _TAPS_AT_ONCE = 16
-_WORTH_PREFETCH = 256 << 10  # A smaller input is still in L2 from the layer before.
+_PACKETS_PER_VECTOR, _ROW_PACKETS = 2, 12
 
 
 class PixelSpec(NamedTuple):
@@ -68,10 +70,9 @@ def masks(pitch: int, channels: int, factor: int) -> np.ndarray:
 def pixel_sums(spec: PixelSpec) -> Any:
     b = Builder(ordered=True)
     source, mask, result = b.buffers("source", "masks", "sums")
-    with b.tasks(ceil_div(spec.pixels, CHUNK)) as task:
-        if spec.pitch >= VECTOR and spec.pixels * spec.pitch > _WORTH_PREFETCH:
-            following = b.clamp((task + 1) * CHUNK, None, spec.pixels - 1)
-            b.prefetch(source, following * spec.pitch, CHUNK * spec.pitch)
+    tasks, step = ceil_div(spec.pixels, CHUNK), CHUNK * spec.pitch
+    stream = Stream(source, spec.pixels * spec.pitch, lambda task: task * step, step)
+    with tasks_for(b, tasks, _PACKETS_PER_VECTOR * stream.nbytes / VECTOR, [stream]) as task:
         may_read_whole = CHUNK * spec.pitch <= SLACK  # The last task does so past the end.
         if may_read_whole and not _is_unaligned(spec.pitch):
             partial = _short_pixels(b, spec, source, mask, task)
@@ -144,7 +145,9 @@ def window_sums(spec: WindowSpec) -> Any:
             cell.set(add(cell.get(), 1 + rest + turn * _TAPS_AT_ONCE, range(_TAPS_AT_ONCE)))
         return cell.get()
 
-    with b.tasks(spec.images * spec.rows) as task:
+    loads = spec.covered * spec.window[0] + spec.vectors * spec.window[1]
+    tasks = spec.images * spec.rows
+    with tasks_for(b, tasks, tasks * (loads + _ROW_PACKETS)) as task:
         image, y = b.divmod(task, spec.rows)
         first = b.let(image * spec.image + y * spec.stride * spec.width)
         with b.loop(spec.covered) as i:

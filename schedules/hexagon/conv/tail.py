@@ -37,6 +37,11 @@ def pack(weights: np.ndarray, count: int) -> np.ndarray:
     return rows.reshape(count + 1, -1, VECTOR).swapaxes(0, 1)
 
 
+def pauses(count: int) -> int:
+    """At most how often ``products`` pauses."""
+    return 4 * (count + 1) + 6
+
+
 def products(b: Builder, inputs: Expr, signed: bool, weights: Vectors, count: int) -> Steps:
     """The chunk's sums over one vector of inputs. It pauses after each instruction."""
     lanes = 1 << count.bit_length()

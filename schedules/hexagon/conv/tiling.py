@@ -42,13 +42,15 @@ def candidates(shape: Geometry, blocks: Blocks, target: Target) -> list[Knobs]:
     words = shape.taps * ceil_div(shape.channels // shape.groups, 4)
     most = max(most_groups(shape, blocks), 1)
 
+    each = _TILE_PACKETS * (2 if blocks.tight else 1)  # Unaligned stores end a tile slowly.
+
     def packets(tile: int) -> float:
         pixels = tile * blocks.valid * math.prod(shape.pool)
         step = max(pixels * columns / 2, columns) + 0.25
         tiles = ceil_div(blocks.groups, tile)
         # Threads that cannot share out the blocks share the tiles, and wait for the busiest.
-        idle = -tiles % threads * (blocks.number % threads != 0) / 2
-        return (tiles + idle) * (words * step + pixels * columns * 3 + _TILE_PACKETS)
+        idle = -tiles % threads * (blocks.number % threads != 0) / 3
+        return (tiles + idle) * (words * step + pixels * columns * 3 + each)
 
     tiles = sorted(range(most, 0, -1), key=packets)
     share = target.l2_bytes // threads >> 10  # Half is left for what passes through.
@@ -86,16 +88,17 @@ def reduction(shape: Geometry, width: int, pitch: int, channels: int, unroll: in
     return Reduction(tuple(loops), tuple(words), unit, depth)
 
 
-def split(shape: Geometry, blocks: Blocks, knobs: Knobs, threads: int) -> tuple[int, bool]:
+def split(
+    shape: Geometry, blocks: Blocks, knobs: Knobs, input_bytes: int, threads: int
+) -> tuple[int, bool]:
     """How many bands the pixels form, and whether a block of weights is finished before the next.
 
     A thread keeps in L2 either a band of input, for all blocks, or a block, for the whole input.
     """
     cache, tiles = knobs.cache_kib << 10, ceil_div(blocks.groups, knobs.tile)
     depth = shape.taps * shape.channels // shape.groups
-    input_bytes = math.prod(shape.size) * shape.channels * shape.images // shape.matrices
     weights_outer = depth * shape.outputs > max(input_bytes, cache * threads)
-    fewest = min(1 if weights_outer or blocks.number == 1 else ceil_div(input_bytes, cache), tiles)
+    fewest = min(1 if weights_outer else ceil_div(input_bytes, cache), tiles)
     chunks = np.append(np.full(blocks.number - 1, blocks.chunks), blocks.last_chunks)
     block_packets = chunks * knobs.tile * blocks.valid * (depth * CHUNK / 256 + 3)
 

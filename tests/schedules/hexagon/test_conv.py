@@ -63,7 +63,7 @@ def random_few_inputs(rng):
 
 def random_tail(rng):
     """So few pixels keep the unrolled tile, and its compile time, small."""
-    channels, outputs = pick(rng, 128, 137, 260), pick(rng, 64, 128) + int(rng.integers(1, 16))
+    channels, outputs = pick(rng, 128, 132, 137, 261), pick(rng, 64, 128) + int(rng.integers(1, 16))
     return conv(rng, (1, 1, pick(rng, 1, 2), channels), outputs, **arithmetic(rng))
 
 

@@ -1,4 +1,4 @@
-"""Prefetches into L1 for a kernel's 64-bit scalar loads, in slots that are empty anyway.
+"""Prefetches into L1 for a kernel's scalar loads, in slots that are empty anyway.
 
 Vector stores pass L1 by, so a layer's scalar loads would miss on every line of its input. As an
 intrinsic, ``dcfetch`` splits LLVM's schedule and costs a packet. So it is added to the assembly,
@@ -13,7 +13,7 @@ import re
 _LINE = 64
 _REACH = range(0, 16384, 8)
 _PACKET = re.compile(r"^\t\{\n(.*?)(?=^\t\})|^\.LBB\w+:", re.DOTALL | re.MULTILINE)
-_LOAD = re.compile(r"= memd\((r(?!29|30)\d+)\+#(-?\d+)\)")
+_LOAD = re.compile(r"= mem[dw]\((r(?!29|30)\d+)\+#(-?\d+)\)")
 _TWO_PRODUCTS = re.compile(r"(\s*v\d+\.u?w \+= vrmpy\(v\d+\.ub,r\d+\.u?b\)){2}\s*")
 
 
