@@ -26,10 +26,9 @@ _EVER_PLAINER = (
 )
 # The kernel's own order or LLVM's, and whether LLVM may draw loads to the packets that use them.
 _ORDERINGS = (
-    ("-enable-misched=false",),
+    ("-enable-misched=false", "-enable-cur-sched=false"),
     (),
     ("-enable-cur-sched=false",),
-    ("-enable-misched=false", "-enable-cur-sched=false"),
 )
 _FEW_STALLS = 0.05
 
