@@ -30,7 +30,7 @@ KERNELS = {
     "3x3 conv 14x14x128": (workloads.conv(14, 128, 3), ((14, 14), 128, 128, 3)),
     "3x3 conv 28x28x256": (workloads.conv(28, 256, 3), ((28, 28), 256, 256, 3)),
 }
-AWKWARD = (130, 144, 160, 192, 200, 224, 288)
+AWKWARD = (129, 137, 144, 160, 161, 200, 288)
 NETWORKS = (
     "resnet50_int8.tflite",
     "tf2_mobilenet_v2_1.0_224_ptq.tflite",
@@ -77,7 +77,7 @@ def kernel_rates(remote: Any) -> dict[str, tuple[float, float]]:
 
 
 def awkward_rates(remote: Any) -> None:
-    """Channel counts that leave lanes idle, and need a change of layout at both ends."""
+    """Channel counts that fill no whole vectors."""
     table("MAC/packet at 14x14, by channels", *map(str, AWKWARD))
     for window in (1, 3):
         runs = (measure(remote, workloads.conv(14, channels, window)) for channels in AWKWARD)

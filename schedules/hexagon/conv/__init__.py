@@ -8,15 +8,17 @@ import numpy as np
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon import epilogue
-from tvm_qcom.schedules.hexagon.conv import folding, kernel, source, tail, tiling, weights
+from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.conv import folding, kernel, packer, source, tail, tiling, weights
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.conv.products import load_unit
+from tvm_qcom.schedules.hexagon.conv.spec import Spec
 from tvm_qcom.schedules.hexagon.epilogue import unfuse
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.requantize import BYTES
-from tvm_qcom.schedules.program import Kernel
+from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.targets import Target
 
 
@@ -44,35 +46,25 @@ class Conv(Family):
     def lower(self, node: Node, knobs: tiling.Knobs, program: HexagonProgram) -> None:
         folded, layout = folding.fold(node)
         conv, add = unfuse(folded)
-        x, w = conv.inputs[:2]
-        shape, blocks = Geometry.of(conv), Blocks.of(conv)
+        x, shape, blocks = conv.inputs[0], Geometry.of(conv), Blocks.of(conv)
         images = source.prepare(program, x, shape, blocks)
-        unit = load_unit(images.pitch)
+        unit, rest = load_unit(images.pitch), tail.channels(shape, blocks)
         firsts, depth = weights.channels_read(conv, blocks, unit)
-        rest = tail.channels(shape, blocks)
         unroll = tail.LONGEST if rest else knobs.unroll  # A tail's products are all unrolled.
         reduction = tiling.reduction(shape, images.width, images.pitch, depth, unroll)
         if has_constant_weights(conv):
-            packed = weights.pack_constants(program, conv, blocks, firsts, reduction.depth, rest)
+            packed = weights.pack(program, conv, blocks, firsts, reduction.depth, rest)
         else:
-            packed = weights.pack_on_device(program, conv, blocks, reduction.depth)
-        channels = np.arange(blocks.number * blocks.chunks * CHUNK).reshape(
-            -1, blocks.chunks, CHUNK
-        )
-        finish, constants = epilogue.plan(folded, channels)
+            packed = packer.pack(program, conv, blocks, reduction.depth)
+        finish, constants = epilogue.plan(folded, blocks.channels)
 
         reads = {"source": images.buffer, "weights": packed.weights, "bias": packed.bias}
         reads["constants"] = program.constant(constants)
+        reads |= _for_sums(program, conv, blocks, images)
         if packed.tail:
             reads["tail"] = packed.tail
-        if blocks.sums == "lane":
-            reads["last_lane"] = program.constant(kernel.LAST_LANE)
         if firsts.any():
             reads["firsts"] = program.constant((firsts // unit).astype(np.int32))
-        if blocks.sums == "buffer" and (factor := weights.sum_factor(w)):
-            reads["sums"] = source.window_sums(program, x, shape, images, factor)
-        if len(points := weights.zero_points(w).astype(np.int32)) > 1:
-            reads["zero_points"] = program.constant(points.take(channels, mode="clip"))
         if (starts := source.starts(shape, blocks, images)) is not None:
             reads["starts"] = program.constant(starts)
         if add:
@@ -83,7 +75,7 @@ class Conv(Family):
         nbytes = sum(passing.values()) // shape.matrices
         bands, weights_outer = tiling.split(shape, blocks, knobs, nbytes, program.target.hvx_units)
         streams = knobs.prefetch and shape.matrices == 1 and not weights_outer
-        spec = kernel.Spec(
+        spec = Spec(
             reads=tuple(reads),
             signed=x.dtype == "int8",
             pitch=images.pitch,
@@ -103,3 +95,18 @@ class Conv(Family):
         )
         result = program.write(node.output, layout)
         program.launch(Kernel(kernel.conv, spec), list(reads.values()), [result])
+
+
+def _for_sums(
+    program: HexagonProgram, conv: Node, blocks: Blocks, images: source.Source
+) -> dict[str, Buffer]:
+    """The buffers with which the kernel takes off the inputs' sums."""
+    (x, w), shape, reads = conv.inputs[:2], Geometry.of(conv), {}
+    if blocks.sums == "lane":
+        distance = np.arange(VECTOR) // 4 ^ shape.outputs % CHUNK
+        reads["sum_lane"] = program.constant((4 * distance).astype(np.uint8))
+    if blocks.sums == "buffer" and (factor := weights.sum_factor(w)):
+        reads["sums"] = source.window_sums(program, x, shape, images, factor)
+    if len(points := weights.zero_points(w).astype(np.int32)) > 1:
+        reads["zero_points"] = program.constant(points.take(blocks.channels, mode="clip"))
+    return reads

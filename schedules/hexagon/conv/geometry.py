@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.layout import CHUNK, as_rows, blocked, ceil_div, pixels_per_group
@@ -33,10 +35,20 @@ class Geometry(NamedTuple):
     def of(cls, node: Node) -> "Geometry":
         x, w, y = node.inputs[0].shape, node.inputs[1].shape, node.output.shape
         if node.op == "conv2d":
-            attrs = (tuple(node.attrs[key]) for key in ("strides", "dilation", "padding"))
             pool = node.attrs.get("pool", (1, 1))
-            sizes = x[0], x[1:3], x[3], (y[1] * pool[0], y[2] * pool[1]), y[3], w[1:3]
-            return cls._make((*sizes, *attrs, node.attrs["groups"], 1, pool))
+            return cls(
+                images=x[0],
+                size=(x[1], x[2]),
+                channels=x[3],
+                output_size=(y[1] * pool[0], y[2] * pool[1]),
+                outputs=y[3],
+                window=(w[1], w[2]),
+                strides=tuple(node.attrs["strides"]),
+                dilation=tuple(node.attrs["dilation"]),
+                padding=tuple(node.attrs["padding"]),
+                groups=node.attrs["groups"],
+                pool=pool,
+            )
         rows, width, channels = as_rows(x)
         matrices = math.prod(w[:-2])
         size = (rows // matrices, width)
@@ -96,6 +108,11 @@ class Blocks(NamedTuple):
         )
 
     @property
+    def channels(self) -> np.ndarray:
+        """The output channel of each ``[block, chunk, lane]``. The last may be past the end."""
+        return np.arange(self.number * self.chunks * CHUNK).reshape(-1, self.chunks, CHUNK)
+
+    @property
     def unit(self) -> int:
         """The bytes that a group's start is a multiple of."""
         return 1 if self.tight else VECTOR
@@ -114,7 +131,7 @@ def has_constant_weights(node: Node) -> bool:
 def _sums_from(node: Node, blocks: int) -> str:
     """Where the inputs' sums, which unsigned weights call for, are cheapest to make.
 
-    That is the last "lane" of a chunk that has one to spare, one more "chunk" of each block, or a
+    That is the first "lane" that the outputs leave spare, one more "chunk" of each block, or a
     "buffer" that other kernels fill for every window, even those that a stride steps over.
     """
     shape = Geometry.of(node)

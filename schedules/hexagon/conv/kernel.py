@@ -10,58 +10,19 @@ the loads fit in the other two slots, so the loop runs at the limit of 256 MACs 
 
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.conv import tail
-from tvm_qcom.schedules.hexagon.conv.geometry import Blocks
-from tvm_qcom.schedules.hexagon.conv.products import Chores, Products, Reduction, Sums
-from tvm_qcom.schedules.hexagon.epilogue import Epilogue, Output, Tile
+from tvm_qcom.schedules.hexagon.conv.products import Products, Sums
+from tvm_qcom.schedules.hexagon.conv.spec import Spec
+from tvm_qcom.schedules.hexagon.conv.terms import Terms
+from tvm_qcom.schedules.hexagon.epilogue import Output, Tile
 from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div
 from tvm_qcom.schedules.hexagon.vectors import Vectors
 
-LAST_LANE = ~np.arange(VECTOR, dtype=np.uint8) & (VECTOR - 4)
-"""The control with which ``vrdelta`` copies the last lane to all."""
 _MOST_PREFETCHED = 256 << 10
-
-
-class Spec(NamedTuple):
-    """``reads`` names the buffers, among which are those that only some kernels need:
-
-    starts       each group's first input pixel and first sum, from ``source.starts``
-    sums         the sum of each window's inputs
-    last_lane    ``LAST_LANE``, for sums that are made there
-    firsts       each block's first input channel, in a grouped convolution
-    zero_points  the weights' zero point for each channel
-    tail         the weights of the last ``tail`` channels
-    residual     what the epilogue adds
-    places       where each group's outputs go, from ``redirect``
-
-    A task is a block of channels for one of ``bands`` runs of tiles; a tile is ``tile`` groups.
-    ``streams`` has the name and size of each buffer of which a band prefetches its share.
-    ``pooled`` comes from ``source.pooled``.
-    """
-
-    reads: tuple[str, ...]
-    signed: bool
-    pitch: int
-    stride: int
-    reduction: Reduction
-    words: int
-    matrices: int
-    blocks: Blocks
-    tail: int
-    epilogue: Epilogue
-    tile: int
-    bands: int
-    weights_outer: bool
-    prefetch: bool
-    streams: tuple[tuple[str, int], ...]
-    pooled: tuple[tuple[int, int], ...]
 
 
 def conv(spec: Spec) -> Any:
@@ -73,7 +34,6 @@ class _Kernel:
         self.spec, self.b = spec, Builder(ordered=True)
         names = [*spec.reads, "result"]
         self.at = dict(zip(names, self.b.buffers(*names), strict=True))
-        self.tail_vectors = len(spec.reduction.body) // CHUNK if spec.tail else 0
 
     def build(self) -> Any:
         spec, b, blocks = self.spec, self.b, self.spec.blocks
@@ -135,12 +95,7 @@ class _Kernel:
         columns = [*range(chunks), *range(blocks.chunks, blocks.columns)]
         totals: Sums = [[None] * len(columns) for _ in inputs]
         bias = Vectors(b, self.at["bias"], packed * blocks.chunks, zero)
-        chores = itertools.chain(
-            self.add_tail(totals, inputs, zero),
-            self.add_bias(totals, bias, chunks),
-            self.subtract_stored_sums(totals, sums, block),
-        )
-        steps = 2 * chunks + self.tail_vectors * tail.pauses(spec.tail)  # For each pixel.
+        terms = Terms(b, spec, self.at, block, chunks, zero)
         totals = Products(
             b=b,
             reduction=spec.reduction,
@@ -150,11 +105,10 @@ class _Kernel:
             weights=Vectors(b, self.at["weights"], packed * spec.words * blocks.columns, zero),
             row=blocks.columns,
             columns=columns,
-            skipped=self.tail_vectors * CHUNK,
-            pace=max(len(spec.reduction.body) * (chunks - bool(spec.tail)) // steps, 2),
-        ).accumulate(totals, chores)
-        if blocks.sums != "buffer":
-            totals = [self.without_own_sum(row, block) for row in totals]
+            skipped=spec.tail_vectors * CHUNK,
+            pace=terms.pace,
+        ).accumulate(totals, terms.chores(totals, bias, inputs, sums))
+        totals = [terms.finish(row) for row in totals]
 
         def largest(chunk: int, pixel: int) -> Expr:
             rows = totals[pixel * len(spec.pooled) :][: len(spec.pooled)]
@@ -194,55 +148,11 @@ class _Kernel:
             pixel = total = group * blocks.pixels
             first = index * blocks.pixels
             if "starts" in self.at:
-                entries = (group * 8 + (index * 8 + at) for at in (0, 4))
-                pixel, total, first = *(b.load(self.at["starts"], at, "int32") for at in entries), 0
+                pixel = b.load(self.at["starts"], group * 8 + index * 8, "int32")
+                total = b.load(self.at["starts"], group * 8 + (index * 8 + 4), "int32")
+                first = 0
             steps = [first + i * spec.stride for i in range(blocks.valid)]
             for step, (to_pixel, to_sum) in itertools.product(steps, spec.pooled):
                 inputs.append(pixel * spec.pitch + channel + (step + to_pixel) * spec.pitch)
                 sums.append(total * 4 + (step + to_sum) * 4)
         return inputs, sums
-
-    def add(self, row: list[Expr], column: int, value: Expr) -> None:
-        row[column] = value if row[column] is None else self.b.vaddw(row[column], value)
-
-    def add_tail(self, totals: Sums, inputs: Sequence[Expr], zero: Expr) -> Chores:
-        spec, b = self.spec, self.b
-        for pixel, vector in itertools.product(range(len(totals)), range(self.tail_vectors)):
-            # With a zero of its own, a pixel loads the weights anew: no register is free for them.
-            weights = Vectors(b, self.at["tail"], vector * (spec.tail + 1), zero << pixel)
-            values = b.load(self.at["source"], inputs[pixel] + vector * VECTOR)
-            total = yield from tail.products(b, values, spec.signed, weights, spec.tail)
-            self.add(totals[pixel], -1, total)
-
-    def add_bias(self, totals: Sums, bias: Vectors, chunks: int) -> Chores:
-        for chunk, row in itertools.product(range(chunks), totals):
-            self.add(row, chunk, bias[chunk])
-            yield
-        for row in totals:
-            if row[-1] is None:
-                row[-1] = self.b.splat(0)
-
-    def subtract_stored_sums(self, totals: Sums, offsets: Sequence[Expr], block: Expr) -> Chores:
-        if "sums" not in self.at:
-            return
-        for row, offset in zip(totals, offsets, strict=True):
-            total = self.b.splat(self.b.load(self.at["sums"], offset, "int32"))
-            for chunk in range(len(row)):
-                yield
-                row[chunk] = self.subtract(row[chunk], total, block, chunk)
-
-    def without_own_sum(self, row: list[Expr], block: Expr) -> list[Expr]:
-        """A pixel's outputs, from accumulators whose last one has its inputs' sum."""
-        *values, total = row
-        if self.spec.blocks.sums == "lane":
-            control = self.b.load(self.at["last_lane"], 0)
-            values, total = row, self.b.vrdelta(total, control)
-        return [self.subtract(value, total, block, chunk) for chunk, value in enumerate(values)]
-
-    def subtract(self, value: Expr, total: Expr, block: Expr, chunk: int) -> Expr:
-        """Take the inputs' sum times the weights' zero point off a chunk."""
-        b = self.b
-        if "zero_points" in self.at:
-            first = block * self.spec.blocks.chunks
-            total = b.vmpyiewuh(total, b.load(self.at["zero_points"], (first + chunk) * VECTOR))
-        return b.vsubw(value, total)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon.conv import kernel
+from tvm_qcom.schedules.hexagon.conv.spec import Spec
 from tvm_qcom.schedules.hexagon.layout import as_rows
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
@@ -34,7 +35,7 @@ def redirect(
     if len(users) != 1 or (launch := program.launches[users[0]]).kernel.make is not kernel.conv:
         return False
     spec = launch.kernel.spec
-    assert isinstance(spec, kernel.Spec)
+    assert isinstance(spec, Spec)
     pixels, unit = spec.blocks.group_bytes // (own_pitch * x.itemsize), spec.blocks.unit
     is_dense = pixels == 1 and own_pitch == x.shape[-1]
     fits = width == x.shape[-2] and (is_dense or (whole_pixels and pitch == own_pitch * x.itemsize))

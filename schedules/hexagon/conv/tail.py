@@ -2,11 +2,11 @@
 
 Here the inputs are in the vector: one ``vrmpy`` takes 128 of them for one channel, where the chunk
 takes 32 for all its channels. A tree of shuffles then adds up each product's lanes, and leaves
-channel ``c`` in lane ``c`` and the inputs' sum in the last lane, as the chunk would. The tree needs
+channel ``c`` in lane ``c`` and the inputs' sum in the next lane, as the chunk would. The tree needs
 no multiplier, so it runs beside the other chunks.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def channels(shape: Geometry, blocks: Blocks) -> int:
 
 def pack(weights: np.ndarray, count: int) -> np.ndarray:
     """From a block's ``[channel][input]`` to ``[vector of inputs][channel or sum][128]``."""
-    rows = weights[[*range(-CHUNK, count - CHUNK), -1], : weights.shape[1] // VECTOR * VECTOR]
+    rows = weights[-CHUNK:][: count + 1, : weights.shape[1] // VECTOR * VECTOR]
     return rows.reshape(count + 1, -1, VECTOR).swapaxes(0, 1)
 
 
@@ -45,25 +45,23 @@ def pauses(count: int) -> int:
 def products(b: Builder, inputs: Expr, signed: bool, weights: Vectors, count: int) -> Steps:
     """The chunk's sums over one vector of inputs. It pauses after each instruction."""
     lanes = 1 << count.bit_length()
-    rows: list[int | None] = [*range(count), *[None] * (lanes - count - 1), count]
 
-    def gather(rows: Sequence[int | None]) -> Steps:
-        """Lane ``i`` adds up a part of the products of row ``i % len(rows)``."""
+    def gather(rows: range) -> Steps:
+        """Lane ``i`` adds up a part of the products of ``rows[i % len(rows)]``."""
         if len(rows) == 1:
-            assert rows[0] is not None
             factors = weights[rows[0]]
             yield
             return dot(b, signed, inputs, factors)
         parts, half = [], len(rows) // 2
         for side in (rows[:half], rows[half:]):
-            if any(row is not None for row in side):
+            if side[0] <= count:
                 parts.append((yield from gather(side)))
                 yield
         swapped = b.halves(b.vshuffvdd(parts[-1], parts[0], 4 * half))
         yield
         return b.vaddw(*swapped)
 
-    total = yield from gather(rows)
+    total = yield from gather(range(lanes))
     while lanes < CHUNK:
         yield
         rotated = b.vror(total, 4 * lanes)
