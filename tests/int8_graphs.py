@@ -99,6 +99,7 @@ def check(graphs, rng, target="hexagon"):
     ]
     assert not wrong, "\n".join(wrong)
     assert not ran.scalar_ops
+    assert sum(op["macs"] for op in ran.ops) == sum(node.macs for node in whole.nodes)
     return ran
 
 

@@ -155,7 +155,12 @@ class Node:
 
     @property
     def macs(self) -> int:
-        """The multiply-accumulates that the op's definition asks for."""
+        """The multiply-accumulates that the op's definition asks for.
+
+        A rewrite that changes the shapes keeps the model's count in the attr ``macs``.
+        """
+        if "macs" in self.attrs:
+            return int(self.attrs["macs"])
         if self.op in ("conv2d", "dense"):
             return self.output.size * math.prod(self.inputs[1].shape[1:])
         if self.op == "conv2d_transpose":

@@ -9,10 +9,12 @@ from tvm_qcom import storage
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.fixed_point import limits, output_range
 
+_LEFT_OUT = ("clamp", "add", "macs")
+
 
 def workload(node: Node, precision: str) -> str:
     """The op, its shapes, types and integer attrs. Weights, scales and bounds are left out."""
-    attrs = {key: _plain(value) for key, value in node.attrs.items() if key not in ("clamp", "add")}
+    attrs = {key: _plain(value) for key, value in node.attrs.items() if key not in _LEFT_OUT}
     if node.attrs.get("clamp") is not None:
         ends = zip(output_range(node), limits(node.output.dtype), strict=True)
         clamped = [bool(end != limit) for end, limit in ends]

@@ -50,6 +50,7 @@ def _rewrite(node: Node) -> list[Node]:
     words = b.reshape(padded, (*padded.shape[:2], row // pixels, _WORD))
     wide = b.tensor((*y.shape[:2], width, len(data)), y.dtype, y.quant)
     attrs = node.attrs | {"strides": (shape.strides[0], stride), "padding": (0, 0, 0, 0)}
+    attrs["macs"] = node.macs
     b.nodes.append(conv := replace(node, inputs=[words, w, bias], outputs=[wide], attrs=attrs))
     if _products(conv) / count > _products(node) - _LEAST_SAVED:
         return [node]

@@ -37,5 +37,6 @@ def _fuse(conv: Node, pool: Node) -> Node | None:
         return None
     low, high = output_range(pool)
     clamp = tuple(min(max(end, low), high) for end in output_range(conv))
-    both = replace(conv, outputs=pool.outputs, attrs=conv.attrs | {"pool": window, "clamp": clamp})
+    attrs = conv.attrs | {"pool": window, "clamp": clamp, "macs": conv.macs}
+    both = replace(conv, outputs=pool.outputs, attrs=attrs)
     return both if tiling.most_groups(Geometry.of(both), Blocks.of(both)) else None

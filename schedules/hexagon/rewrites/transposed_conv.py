@@ -40,6 +40,7 @@ def _rewrite(node: Node) -> list[Node]:
     operands = [x, rearranged(w, _by_phase(w, window, strides), rows)]
     operands.append(rearranged(bias, np.asarray(bias.data)[rows], rows))
     attrs = {"strides": (1, 1), "dilation": (1, 1), "padding": (*before, *after), "groups": 1}
+    attrs["macs"] = node.macs
     y = b.tensor((images, *size, phases * channels), output.dtype, output.quant)
     b.nodes.append(Node("conv2d", operands, [y], node.attrs | attrs, node.name, node.fused))
     y = b.transpose(b.reshape(y, (images * size[0], size[1], strides[0], -1)), (0, 2, 1, 3))

@@ -55,7 +55,7 @@ def test_conv(size, channels, window, rate):
     ("shape", "outputs", "attrs", "rate"),
     [
         ((1, 56, 56, 16), 16, {"window": (3, 3), "padding": (1,) * 4, "groups": 16}, 36),
-        ((1, 64, 64, 4), 4, {"window": (3, 3), "padding": (1,) * 4, "groups": 4}, 24),
+        ((1, 64, 64, 4), 4, {"window": (3, 3), "padding": (1,) * 4, "groups": 4}, 23),
         ((1, 1, 16000, 1), 64, {"window": (1, 400), "strides": (1, 160)}, 130),
     ],
 )
