@@ -22,6 +22,7 @@ def picture(tmp_path):
     [
         ((1, 6, 8, 3), "uint8", PIXELS[None]),
         ((1, 6, 8, 3), "int8", PIXELS[None].astype(int) - 128),
+        ((1, 6, 8, 3), "int32", PIXELS[None]),
         ((1, 3, 6, 8), "float32", PIXELS.transpose(2, 0, 1)[None] / 255),
         ((2, 6, 8, 3), "uint8", np.stack([PIXELS, PIXELS])),
         ((3, 6, 8), "uint8", PIXELS.transpose(2, 0, 1)),
@@ -31,6 +32,11 @@ def picture(tmp_path):
 def test_an_image_takes_the_inputs_layout_and_type(picture, shape, dtype, expected):
     array = samples.read_input(picture, Port("x", shape, dtype))
     np.testing.assert_array_equal(array, expected.astype(dtype), strict=True)
+
+
+def test_a_quantized_16_bit_input_gets_0_to_1(picture):
+    array = samples.read_input(picture, Port("x", NHWC.shape, "int16", 2.0**-14, 0))
+    np.testing.assert_allclose(array[0] * 2.0**-14, PIXELS / 255, atol=2.0**-15)
 
 
 def test_an_image_is_resized_bilinearly(tmp_path):

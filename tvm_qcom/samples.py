@@ -16,7 +16,8 @@ StrPath = str | os.PathLike[str]
 class Pixels(NamedTuple):
     """How pixels (0 to 255) become real values: ``(pixel - mean) / std``, per channel or for all.
 
-    With neither given, an 8-bit input gets its whole range and a float input gets 0 to 1.
+    With neither given, an 8-bit input gets its whole range, and a float input or a quantized one of
+    more bits gets 0 to 1.
     """
 
     mean: Sequence[float] | None = None
@@ -138,9 +139,9 @@ def _fit_image(image: Image.Image, port: Any, pixels: Pixels, name: str) -> np.n
 def _stored_values(values: np.ndarray, port: Any, pixels: Pixels) -> np.ndarray:
     dtype, channels = np.dtype(port.dtype), values.shape[-1]
     if pixels.mean is None and pixels.std is None:
-        if dtype.kind == "f":
-            return values / 255
-        return values - 128 if dtype == np.int8 else values
+        if dtype.kind != "f" and (dtype.itemsize == 1 or (port.scale or 1) == 1):
+            return values - 128 if dtype == np.int8 else values
+        pixels = Pixels(std=[255])
     mean, std = np.array(pixels.mean or [0.0]), np.array(pixels.std or [1.0])
     if {len(mean), len(std)} - {1, channels} or not std.all():
         raise InputError(
