@@ -23,12 +23,16 @@ def lower_selections(graph: Graph) -> Graph:
     b, producers = Builder(), graph.producers()
     for node in graph.nodes:
         b.name = node.name
-        rewrites = (_prelu, _guarded_softmax, _masked) if node.op == "select" else ()
-        results = (rewrite(b, node, producers) for rewrite in rewrites if node.output.is_float)
-        if result := next(filter(None, results), None):
+        if node.op == "select" and (result := _lowered(b, node, producers)):
             node = Node("reshape", [result], node.outputs, {}, node.name)
         b.nodes.append(node)
     return replace(graph, nodes=b.nodes)
+
+
+def _lowered(b: Builder, node: Node, producers: Producers) -> Tensor | None:
+    if not node.output.is_float:
+        return None
+    return _prelu(b, node, producers) or _guarded_softmax(b, node, producers) or _masked(b, node)
 
 
 def _number(tensor: Tensor) -> float | None:
@@ -46,17 +50,15 @@ def _operands(tensor: Tensor, fn: str, producers: Producers) -> list[Tensor]:
 
 def _prelu(b: Builder, node: Node, producers: Producers) -> Tensor | None:
     condition, x, below = node.inputs
-    compared, factors = (
-        _operands(condition, "greater", producers),
-        _operands(below, "mul", producers),
-    )
+    compared = _operands(condition, "greater", producers)
+    factors = _operands(below, "mul", producers)
     if compared[:1] != [x] or _number(compared[1]) != 0 or x not in factors:
         return None
     slope = factors[1] if factors[0] is x else factors[0]
     return b.binary("prelu", x, slope) if x.shape == node.output.shape else None
 
 
-def _masked(b: Builder, node: Node, _: Producers) -> Tensor | None:
+def _masked(b: Builder, node: Node) -> Tensor | None:
     """A number in place of some values is a pair of bounds, which are open for the others.
 
     A NaN among those others may become an infinity.

@@ -69,10 +69,9 @@ class Lowering:
         return self.b.clip(x, *clamp) if clamp else x
 
     def _curve(self, tensor: Tensor, like: Tensor, bounds: Bounds) -> Tensor | None:
-        curve = curves.trace(
-            tensor, self.forms.producers, self.forms.held.__contains__, self.forms.value
-        )
-        sources = {self.forms.activation(source) for source in curve.sources} if curve else set()
+        forms = self.forms
+        curve = curves.trace(tensor, forms.producers, forms.held.__contains__, forms.value)
+        sources = {forms.activation(source) for source in curve.sources} if curve else set()
         if not curve or len(sources) > 1 or not (x := sources.pop()):
             return None
         names = [node.name for node in curve.nodes]
