@@ -20,7 +20,17 @@ NOTE = (
     "Outputs keep their types, but are not bit-exact."
 )
 _KEPT = ("tir", "table", "cast", "quantize", "dequantize")
-_MOVES = ("pad", "concat", "slice", "reshape", "transpose", "gather", "max_pool2d", "clip")
+_MOVES = (
+    "pad",
+    "concat",
+    "slice",
+    "reshape",
+    "transpose",
+    "gather",
+    "select",
+    "max_pool2d",
+    "clip",
+)
 
 
 def _is_real(tensor: Tensor) -> bool:
@@ -38,6 +48,8 @@ def _data(node: Node) -> list[Tensor]:
     """The inputs that stand for real numbers by themselves."""
     if node.op == "gather":
         return node.inputs[:1]
+    if node.op == "select":
+        return node.inputs[1:]
     return node.inputs[:2] if _has_integer_bias(node) else node.inputs
 
 
@@ -65,7 +77,7 @@ def _real_constant(tensor: Tensor) -> Tensor:
 
 def _real_bias(node: Node) -> Tensor:
     x, weights, bias = node.inputs
-    scales = x.scale * np.array(weights.quant.scales if weights.quant else 1.0)
+    scales = x.scale * weights.scales
     return constant(bias.name, np.asarray(bias.data * scales, np.float32))
 
 
@@ -106,8 +118,9 @@ class _Rewriter:
 
     def convert(self, node: Node) -> None:
         data, out = _data(node), node.output
-        rest = [_real_bias(node)] if _has_integer_bias(node) else node.inputs[len(data) :]
-        inputs = [*map(self.real, data), *map(self.stored, rest)]
+        inputs = [self.real(t) if t in data else self.stored(t) for t in node.inputs]
+        if _has_integer_bias(node):
+            inputs[2] = _real_bias(node)
         op = "clip" if node.op == "requantize" else node.op
         result = self._real_result(out) if _is_real(out) else out
         self.nodes.append(Node(op, inputs, [result], _real_attrs(node), node.name, node.fused))

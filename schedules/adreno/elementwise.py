@@ -13,7 +13,7 @@ from tvm_qcom.schedules.adreno.tail import Result, elementwise_step
 class Elementwise(FloatFamily):
     name = "elementwise"
     ops = (
-        *("add", "sub", "mul", "binary", "unary", "clip"),
+        *("add", "sub", "mul", "binary", "unary", "clip", "select"),
         *("cast", "quantize", "dequantize", "table"),
     )
 

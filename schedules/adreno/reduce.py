@@ -75,7 +75,7 @@ class Reduce(FloatFamily):
     ops = ("reduce",)
 
     def applies(self, node: Node) -> bool:
-        return super().applies(node) and node.attrs["fn"] in _FOLDS and bool(node.attrs["axes"])
+        return super().applies(node) and node.fn in _FOLDS and bool(node.attrs["axes"])
 
     def candidates(self, node: Node, target: Target) -> Sequence[ReduceKnobs]:
         outputs = node.output.size
@@ -84,7 +84,7 @@ class Reduce(FloatFamily):
         return [ReduceKnobs(stages, group) for stages in choices for group in GROUPS]
 
     def lower(self, node: Node, knobs: ReduceKnobs, program: AdrenoProgram) -> None:
-        x, fn, axes = node.inputs[0], node.attrs["fn"], node.attrs["axes"]
+        x, fn, axes = node.inputs[0], node.fn, node.attrs["axes"]
         if knobs.stages == 2:
             partial = temporary(tuple(1 if a == axes[0] else n for a, n in enumerate(x.shape)))
             with program.kernel(self.name, knobs.group) as k:
@@ -110,8 +110,8 @@ class ArgReduce(FloatFamily):
         return None if node.attrs["axis"] in (-1, last) else "its axis is not the last"
 
     def lower(self, node: Node, knobs: GroupKnobs, program: AdrenoProgram) -> None:
-        worst = _FOLDS[node.attrs["fn"]][0]
-        better = operator.gt if node.attrs["fn"] == "max" else operator.lt
+        worst = _FOLDS[node.fn][0]
+        better = operator.gt if node.fn == "max" else operator.lt
         rows, width, _ = Extent.of(node.inputs[0].shape)
         with program.kernel(self.name, knobs.group) as k:
             image, (x, _, row) = k.input(node.inputs[0]), k.grid(width, 1, rows)

@@ -8,7 +8,7 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.graph import Node, Tensor, functions
-from tvm_qcom.graph.definitions.elementwise import BINARY
+from tvm_qcom.graph.definitions.elementwise import BINARY, COMPARISONS
 from tvm_qcom.schedules.adreno.builder import Expr, builtin, lane, lanes, splat, texel
 from tvm_qcom.schedules.adreno.layout import Extent
 from tvm_qcom.schedules.adreno.program import TensorKernel
@@ -22,7 +22,7 @@ BIASED = ("conv2d", "conv2d_transpose", "dense")
 class Step(NamedTuple):
     """``fn(*args, *numbers)``. An arg is one of the node's inputs, or counts back from ``LATEST``.
 
-    All values are floats, those that stand for stored integers too.
+    All values are floats, those that stand for stored integers and booleans too.
     """
 
     fn: str
@@ -44,9 +44,13 @@ def elementwise_step(node: Node) -> Step | None:
     floats = all(tensor.dtype == "float32" for tensor in (*node.inputs, out))
     kinds = {x.dtype, out.dtype}
     if node.op in ("add", "sub", "mul", "binary") and floats:
-        return Step(node.attrs.get("fn", node.op), args)
+        return Step(node.fn, args)
+    if node.fn in COMPARISONS and all(tensor.dtype == "float32" for tensor in node.inputs):
+        return Step(node.fn, args)
+    if node.op == "select" and out.dtype == "float32":
+        return Step("select", args)
     if node.op == "unary" and floats:
-        return Step(node.attrs["fn"], args, (node.attrs.get("alpha", 1.0),))
+        return Step(node.fn, args, (node.attrs.get("alpha", 1.0),))
     if (node.op == "clip" and floats) or (node.op == "cast" and kinds <= {"float16", "float32"}):
         return Step("copy", args)
     if node.op == "cast" and out.dtype == "float32" and x.dtype != "float64":
@@ -75,6 +79,10 @@ _ON_TEXELS: dict[str, Callable[..., Expr]] = {
     "quantize_to_even": _quantizer("rint"),
     "dequantize": lambda x, scale, zero: (x - zero) * scale,
     **{fn: BINARY[fn] for fn in ("add", "sub", "mul")},
+}
+_ON_LANES: dict[str, Callable[..., Expr]] = {
+    **BINARY,
+    "select": lambda condition, x, y: tirx.Select(condition > 0, x, y),
 }
 
 
@@ -113,8 +121,9 @@ class Result:
         if step.fn == "table":
             table = self._tables[step.args[1]]
             return texel([table.item(v.astype("int32") & 255) for v in lanes(args[0])])
-        fn = functions.IN_TIR[step.fn] if len(args) == 1 else BINARY[step.fn]
-        return texel([fn(*each, *numbers) for each in zip(*map(lanes, args), strict=True)])
+        fn = functions.IN_TIR[step.fn] if len(args) == 1 else _ON_LANES[step.fn]
+        results = [fn(*each, *numbers) for each in zip(*map(lanes, args), strict=True)]
+        return texel([result.astype("float32") for result in results])
 
     def write(self, row: Expr, x: Expr, part: Expr, value: Expr | None = None) -> None:
         """Apply the tail to the op's own value, if it has one, and store the texel."""

@@ -4,7 +4,14 @@ from tvm_qcom.graph import Graph, Node
 from tvm_qcom.schedules.family import Family, Tuner, choose
 from tvm_qcom.schedules.hexagon import conv, depthwise, generic, movement, qfloat
 from tvm_qcom.schedules.hexagon.bands import BandedProgram
-from tvm_qcom.schedules.hexagon.elementwise import convert, pairwise, selection, table, words
+from tvm_qcom.schedules.hexagon.elementwise import (
+    conditions,
+    convert,
+    pairwise,
+    selection,
+    table,
+    words,
+)
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
 from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float
@@ -32,6 +39,8 @@ FAMILIES: list[Family] = [
     convert.Requantize(),
     convert.Quantize(),
     selection.Selection(),
+    conditions.Compare(),
+    conditions.Select(),
     reduce.Reduce(),
     pool.Pool(),
     softmax.Softmax(),

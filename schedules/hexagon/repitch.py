@@ -6,8 +6,13 @@ from collections.abc import Iterator, Sequence
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import VECTOR
-from tvm_qcom.schedules.hexagon.lanes import power_of_two
-from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, as_rows, blocked, with_pitch
+from tvm_qcom.schedules.hexagon.layout import (
+    Layout,
+    as_rows,
+    blocked,
+    compact,
+    small_pitch,
+)
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
 
@@ -20,9 +25,7 @@ def vector_rows(tensor: Tensor, layout: Layout) -> Layout:
     _, width, pitch = as_rows(layout)
     if width * pitch * tensor.itemsize % VECTOR == 0 and pitch * tensor.itemsize % 4 == 0:
         return layout
-    channels = as_rows(tensor.shape)[2]
-    few = channels <= CHUNK // 2
-    return with_pitch(tensor, max(power_of_two(channels), 4)) if few else blocked(tensor)
+    return compact(tensor)
 
 
 def favoured(program: HexagonProgram, tensor: Tensor) -> Layout:
@@ -30,7 +33,7 @@ def favoured(program: HexagonProgram, tensor: Tensor) -> Layout:
     readers = {node.op for node in program.readers.get(tensor, ())}
     if readers <= {*WANT_PLAIN}:
         return tensor.shape
-    if as_rows(tensor.shape)[2] > CHUNK // 2:
+    if not small_pitch(as_rows(tensor.shape)[2]):
         return blocked(tensor)
     return vector_rows(tensor, tensor.shape) if readers & {*_WANT_VECTOR_ROWS} else tensor.shape
 

@@ -107,7 +107,7 @@ class Requantize(Flat):
 
     def refusal(self, node: Node, target: Target) -> str | None:
         x = node.inputs[0]
-        if x.quant and x.quant.axis is not None and x.quant.axis % len(x.shape) < len(x.shape) - 1:
+        if x.channel_axis is not None and x.channel_axis % len(x.shape) < len(x.shape) - 1:
             return "its scales vary along an axis other than the last"
         return None
 
@@ -116,7 +116,7 @@ class Requantize(Flat):
         split = fixed_point.split_multiplier(requantize_multipliers(node))
         rounding = node.attrs.get("rounding", "twice")
         rescale, factors = Rescale.plan(*split, rounding, has_negatives(node))
-        centres = np.array(x.quant.zero_points if x.quant else 0, np.int32)
+        centres = x.zero_points.astype(np.int32)
         constants = splats(np.array([out.zero_point, *fixed_point.output_range(node)], np.int32))
         return Plan(Rescaled(x.dtype, out.itemsize, rescale), constants, [x, centres, *factors])
 
@@ -172,11 +172,11 @@ class Quantize(Flat):
     ops = ("quantize", "cast")
 
     def applies(self, node: Node) -> bool:
-        return node.inputs[0].dtype == "float32" and node.output.dtype in ("int8", "uint8")
+        return node.inputs[0].dtype == "float32" and node.output.is_8_bit
 
     def refusal(self, node: Node, target: Target) -> str | None:
         out = node.output
-        if out.quant and out.quant.axis is not None:
+        if out.channel_axis is not None:
             return "it has a scale for each channel"
         return None if out.scale > _LEAST_SCALE else "its scale is too small"
 

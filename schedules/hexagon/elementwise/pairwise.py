@@ -20,7 +20,7 @@ from tvm_qcom.graph.fixed_point import split_multiplier
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
 from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Knobs, Plan, Step
-from tvm_qcom.schedules.hexagon.requantize import BYTES, Narrow, Rescale, has_negatives, splats
+from tvm_qcom.schedules.hexagon.requantize import Narrow, Rescale, has_negatives, splats
 from tvm_qcom.targets import Target
 
 
@@ -35,7 +35,7 @@ class Wide(NamedTuple):
 
     @classmethod
     def plan(cls, node: Node) -> tuple["Wide", np.ndarray]:
-        op = node.attrs["fn"] if node.op == "binary" else node.op
+        op = node.fn
         multipliers = add_multipliers if op in ("add", "sub") else squared_difference_multipliers
         shift, *reals = (0, mul_multiplier(node)) if op == "mul" else multipliers(node)
         negatives = [True] * (len(reals) - 1) + [has_negatives(node)]
@@ -93,7 +93,7 @@ class Pairs(NamedTuple):
 
 def is_quantized_bytes(node: Node) -> bool:
     tensors = (*node.inputs, node.output)
-    return bool(node.output.quant) and all(t.dtype in BYTES for t in tensors)
+    return bool(node.output.quant) and all(t.is_8_bit for t in tensors)
 
 
 class Pairwise(Flat):
@@ -102,11 +102,11 @@ class Pairwise(Flat):
     ordered = True
 
     def applies(self, node: Node) -> bool:
-        known = node.op != "binary" or node.attrs["fn"] == "squared_difference"
+        known = node.op != "binary" or node.fn == "squared_difference"
         return known and is_quantized_bytes(node)
 
     def refusal(self, node: Node, target: Target) -> str | None:
-        if any(t.quant and t.quant.axis is not None for t in node.inputs):
+        if any(t.channel_axis is not None for t in node.inputs):
             return "an operand has a scale for each channel"
         return None
 

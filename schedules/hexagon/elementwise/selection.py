@@ -65,15 +65,15 @@ class Selection(Flat):
     ops = ("binary",)
 
     def applies(self, node: Node) -> bool:
-        tensors, fn = (*node.inputs, node.output), node.attrs["fn"]
+        tensors, fn = (*node.inputs, node.output), node.fn
         if is_quantized_bytes(node):
-            whole = all(t.quant is None or t.quant.axis is None for t in tensors)
+            whole = all(t.channel_axis is None for t in tensors)
             return whole and fn in ("maximum", "minimum", "prelu")
         alike = len({(t.dtype, t.quant) for t in tensors}) == 1 and not node.attrs.get("clamp")
         return alike and node.output.dtype in SUFFIX and fn in ("maximum", "minimum")
 
     def plan(self, node: Node) -> Plan:
-        out, fn = node.output, node.attrs["fn"]
+        out, fn = node.output, node.fn
         if fn == "prelu":
             return _plan_prelu(node)
         if not is_quantized_bytes(node):
@@ -90,7 +90,7 @@ class Selection(Flat):
 def _plan_prelu(node: Node) -> Plan:
     x, alpha = node.inputs
     positive = pack_table(combine(node, stored_values(x.dtype), alpha.zero_point)).view(np.int32)
-    product, factors = Wide.plan(dataclasses.replace(node, op="mul"))
+    product, factors = Wide.plan(dataclasses.replace(node, attrs=node.attrs | {"fn": "mul"}))
     zero_point = splats(fixed_point.saturate([x.zero_point], x.dtype))
     return Plan(
         Prelu(x.dtype, product), np.concatenate([positive, zero_point, factors]), node.inputs

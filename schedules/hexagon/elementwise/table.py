@@ -81,9 +81,7 @@ class Table(Flat):
         x = node.inputs[0]
         if node.op == "table" and node.inputs[1].data is None:
             return False
-        return x.itemsize == 1 and not any(
-            t.quant and t.quant.axis is not None for t in (x, node.output)
-        )
+        return x.itemsize == 1 and not any(t.channel_axis is not None for t in (x, node.output))
 
     def plan(self, node: Node) -> Plan:
         entries = np.asarray(node.inputs[1].data) if node.op == "table" else tabulate(node)

@@ -90,7 +90,7 @@ def _words(b: Builder, buffer: Any, offset: Expr, count: int) -> list[Expr]:
 def _repeat(b: Builder, style: Style, source: Any, result: Any, run: Run, control: Expr) -> None:
     """Move one piece ``run.steps`` times."""
     read, write = b.cell(run.read), b.cell(run.write)
-    stored, zero = b.vnot(control), b.splat(0)
+    stored = b.vnot(control)
     mask = b.vandvrt(stored, SKIP * 0x01010101)
 
     def permuted(value: Expr) -> Expr:
@@ -101,14 +101,10 @@ def _repeat(b: Builder, style: Style, source: Any, result: Any, run: Run, contro
     def store(place: Expr, value: Expr) -> None:
         if not style.masked:
             b.store(result, place * VECTOR, value)
-            return
-        if style.aligned_stores:
+        elif style.aligned_stores:
             b.store_masked(result, place * VECTOR, value, mask)
-            return
-        value = b.vlalignb(value, value, place)
-        for offset, pair in ((0, (stored, zero)), (VECTOR, (zero, stored))):
-            part = b.vandvrt(b.vlalignb(*pair, place), SKIP * 0x01010101)
-            b.store_masked(result, place + offset, value, part)
+        else:
+            b.store_anywhere(result, place, value, stored)
 
     def steps(count: int) -> None:
         unit = VECTOR if style.aligned_loads else 1

@@ -57,14 +57,14 @@ class Elementwise(FloatFamily, Flat):
     ops = ("add", "sub", "mul", "binary", "unary", "clip")
 
     def limit(self, node: Node) -> str | None:
-        fn = node.attrs.get("fn", node.op)
+        fn = node.fn
         if fn == "pow" and _scalar(node.inputs[1]) is None:
             return "a float power needs one constant exponent"
         known = ("clip", *functions.UNARY, *functions.WITH_NUMBER, *functions.BINARY)
         return None if fn in known else f"no vector schedule for {fn} on floats"
 
     def plan(self, node: Node) -> Plan:
-        fn, operands = node.attrs.get("fn", node.op), node.inputs
+        fn, operands = node.fn, node.inputs
         number = float(node.attrs.get("alpha", 1.0)) if fn in functions.WITH_NUMBER else None
         if fn == "pow":
             operands, number = operands[:1], _scalar(operands[1])

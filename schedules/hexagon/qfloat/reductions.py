@@ -106,7 +106,7 @@ class Reduce(StreamingFamily):
         return None if node.attrs["axes"] else "the reduction has no axes"
 
     def lower(self, node: Node, knobs: Prefetch, program: HexagonProgram) -> None:
-        x, y, fn, axes = node.inputs[0], node.output, node.attrs["fn"], node.attrs["axes"]
+        x, y, fn, axes = node.inputs[0], node.output, node.fn, node.attrs["axes"]
         few = y.nbytes < EVEN_SHARES // 2 * VECTOR and x.nbytes > WORTH_THREADS * VECTOR
         stays_in_range = x.dtype == "float32" or fn not in ("sum", "prod")
         others = [axis for axis in axes if x.shape[axis] > 1][1:]

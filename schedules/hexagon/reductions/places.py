@@ -37,9 +37,7 @@ def lower(node: Node, axes: Sequence[int], knobs: Knobs, program: HexagonProgram
     places = Tensor(out.name, out.shape, "uint8") if as_bytes else out
     result = Buffer(walk.tasks * VECTOR * places.itemsize)
     reads = [*walked.reads(program), program.constant(np.arange(VECTOR, dtype=np.int32))]
-    program.launch(
-        Kernel(arg_extreme, (walk, node.attrs["fn"], x.dtype, places.itemsize)), reads, [result]
-    )
+    program.launch(Kernel(arg_extreme, (walk, node.fn, x.dtype, places.itemsize)), reads, [result])
     deliver(program, places, result, lines.output_strides(walked, axes, places))
     if as_bytes:
         program.readers[places] = program.readers.get(out, [])

@@ -82,7 +82,7 @@ class Pool(Family):
     ops = ("max_pool2d", "avg_pool2d")
 
     def applies(self, node: Node) -> bool:
-        return all(t.dtype in ("int8", "uint8") and t.size for t in (*node.inputs, node.output))
+        return all(t.is_8_bit and t.size for t in (*node.inputs, node.output))
 
     def refusal(self, node: Node, target: Target) -> str | None:
         window, strides, padding = (node.attrs[key] for key in ("window", "strides", "padding"))

@@ -48,7 +48,7 @@ class Reduce(Family):
 
     def applies(self, node: Node) -> bool:
         x, out = node.inputs[0], node.output
-        if x.itemsize > 1 or not x.size or (x.quant and x.quant.axis is not None):
+        if x.itemsize > 1 or not x.size or x.channel_axis is not None:
             return False
         if node.op == "arg_reduce":
             return out.dtype in ("int32", "int64")

@@ -69,7 +69,7 @@ def _bits(weights: np.ndarray) -> int:
 def blends_bytes(node: Node) -> bool:
     """Whether the node is a bilinear resize of 8-bit values."""
     bilinear = node.op == "resize" and node.attrs["method"] == "bilinear"
-    return bilinear and node.output.dtype in ("int8", "uint8")
+    return bilinear and node.output.is_8_bit
 
 
 def real_weights(taps: Taps) -> np.ndarray:

@@ -186,6 +186,10 @@ def elementwise(c):
     c.op("binary", [a, b], np.arctan2(c[a], c[b]), fn="atan2")
     mask = c.feed(c.rng.integers(0, 2, (2, 7)))
     c.op("cast", [mask], c[mask] * 1.0)
+    x, flags = c.input(3, 6), c.feed(c.random(3, 1) > 0)
+    x = c.op("select", [flags, x, slopes], np.where(c[flags], c[x], c[slopes]))
+    above = c.op("binary", [x, c.constant(np.float32(0))], c[x] > 0, fn="greater", dtype="bool")
+    c.op("select", [above, slopes, x], np.where(c[above], c[slopes], c[x]))
 
 
 def generic(c):

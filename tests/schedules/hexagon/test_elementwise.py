@@ -113,6 +113,27 @@ def test_maximum_and_minimum_equal_numpy():
     assert "vmax(" in s.check().assembly
 
 
+def test_comparisons_equal_numpy_on_every_kind_of_value():
+    s = Sweep()
+    names = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+    for dtype in ("float32", "float16", "int32", "uint8"):
+        special = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan] if "float" in dtype else [0]
+        values = np.concatenate([dsp.random_array(s.rng, 17, dtype), np.array(special, dtype)])
+        column, row = s.input(values[:, None]), s.input(values)
+        for fn in names if dtype == "float32" else (s.pick(*names[:4]), s.pick(*names[4:])):
+            s.expect("binary", [column, row], getattr(np, fn)(values[:, None], values), fn=fn)
+    s.check()
+
+
+def test_select_equals_numpy():
+    s = Sweep()
+    for dtype, shape in [("int8", (2, 9, 21)), ("float16", (21,)), ("int64", (9, 1))]:
+        (x, first), flags = s.random((2, 9, 21), dtype), s.rng.random(shape) < 0.5
+        second = dsp.random_array(s.rng, s.pick((), (21,)), dtype)
+        s.expect("select", [s.input(flags), x, second], np.where(flags, first, second))
+    s.check()
+
+
 def test_maximum_rescales_its_operands():
     s = Sweep()
     (x, first), (y, second) = (s.random((300,), "int8", quant(scale)) for scale in (2, 1))
