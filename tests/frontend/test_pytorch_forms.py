@@ -53,7 +53,7 @@ def test_attention_needs_no_select_unless_its_mask_changes():
 
 
 @pytest.mark.parametrize("precision, allowed", [("fp32", 1e-4), ("fp16", 2e-2)])
-def test_only_the_work_on_a_mask_is_scalar(precision, allowed):
+def test_only_masks_are_left_to_select(precision, allowed):
     def make(x, keep):
         filled = op.where(keep, op.matmul(x, weights(8, LENGTH)), HIDDEN)  # masked_fill
         return [attention(x, op.where(keep, ZERO, HIDDEN)), op.exp(filled)]
@@ -64,8 +64,9 @@ def test_only_the_work_on_a_mask_is_scalar(precision, allowed):
     ran = dsp.run(mod, arrays, precision=precision)
     for ours, theirs in zip(ran.outputs, host.run_module(mod, arrays), strict=True):
         np.testing.assert_allclose(ours, theirs, allowed, allowed)
-    scalar = [each["inputs"][0]["shape"] for each in ran.ops if not each["vectorized"]]
-    assert max(map(np.prod, scalar)) <= keep.size
+    selects = [each["outputs"][0]["shape"] for each in ran.ops if each["op"] == "select"]
+    assert max(map(np.prod, selects)) <= keep.size
+    assert not ran.scalar_ops
 
 
 def test_activations_that_are_written_as_a_choice():
