@@ -195,9 +195,10 @@ class Builder:
 
     def store_anywhere(self, buffer: Any, offset: Expr, value: Expr, chosen: Expr) -> None:
         """Write, at any offset, the bytes whose top bit is set in the vector ``chosen``."""
-        value, zero = self.vlalignb(value, value, offset), self.splat(0)
+        shift = self.let(offset & (VECTOR - 1))  # LLVM turns a shift of exactly 128 the wrong way.
+        value, zero = self.vlalignb(value, value, shift), self.splat(0)
         for start, pair in ((offset, (chosen, zero)), (offset + VECTOR, (zero, chosen))):
-            self.store_masked(buffer, start, value, self.vgtb(zero, self.vlalignb(*pair, offset)))
+            self.store_masked(buffer, start, value, self.vgtb(zero, self.vlalignb(*pair, shift)))
 
     def prefetch(self, buffer: Any, offset: Expr, nbytes: int) -> None:
         """Start to bring a range into L2, in the background."""

@@ -30,7 +30,7 @@ def fuse_residuals(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
 def _fuse(conv: Node, add: Node) -> Node | None:
     if not is_quantized_bytes(add) or not has_constant_weights(conv):
         return None
-    if conv.attrs.get("groups", 1) > 1:
+    if conv.attrs.get("groups", 1) > 1 or len(conv.output.shape) == 1:  # The latter is tight.
         return None
     between, other = add.inputs if add.inputs[0] is conv.output else add.inputs[::-1]
     if not between.quant or not between.shape == other.shape == add.output.shape:

@@ -25,6 +25,8 @@ def write_tight(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
         y = node.output
         if not isinstance(family_of(node), Conv) or "add" in node.attrs:
             return False
+        if len(y.shape) == 1:  # It has no width to pad, so its blocked layout is not whole vectors.
+            return True
         if as_rows(y.shape)[2] * y.itemsize <= VECTOR - CHUNK:
             return False
         if (reader := sole.get(y)) and _joins_channels(reader):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.dsp import side_by_side
-from tests.int8_graphs import chained, check, conv, one_op, tensor
+from tests.int8_graphs import chained, check, conv, dense, linear, one_op, tensor
 from tvm_qcom import targets
 from tvm_qcom.graph import Graph
 from tvm_qcom.schedules import hexagon
@@ -66,6 +66,19 @@ def test_convolutions_write_into_their_concat():
         graphs.append(joined(*parts, one_op("concat", outputs, like(outputs[0], shape), axis=axis)))
     concats = [op for op in check(graphs, rng).ops if op["op"] == "concat"]
     assert [bool(op["steps"]) for op in concats] == [False, False, False, True]
+
+
+def test_a_tight_output_may_end_in_a_block_at_byte_128():
+    rng = np.random.default_rng(3)
+    check([dense(rng, 1, 2304, 250), pooled(conv(rng, (1, 2, 2, 8), 144), (2, 2))], rng)
+
+
+def test_a_dense_layer_takes_and_gives_a_vector():
+    rng = np.random.default_rng(4)
+    plain, added = (linear(rng, "dense", (20,), (count, 20), (count,)) for count in (96, 10))
+    (y,) = added.outputs
+    add = one_op("add", [y, like(y, y.shape)], like(y, y.shape))
+    check([plain, joined(added, add)], rng)
 
 
 def launches(graphs):
