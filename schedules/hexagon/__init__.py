@@ -4,6 +4,7 @@ from tvm_qcom.graph import Graph, Node
 from tvm_qcom.schedules.family import Family, Tuner, choose
 from tvm_qcom.schedules.hexagon import conv, depthwise, generic, movement, qfloat
 from tvm_qcom.schedules.hexagon.bands import BandedProgram
+from tvm_qcom.schedules.hexagon.conv.few_outputs import FewOutputs
 from tvm_qcom.schedules.hexagon.elementwise import (
     conditions,
     convert,
@@ -29,6 +30,7 @@ from tvm_qcom.targets import Target
 
 FAMILIES: list[Family] = [
     depthwise.Depthwise(),
+    FewOutputs(),
     conv.Conv(),
     pairwise.Pairwise(),
     words.Words(),

@@ -114,8 +114,7 @@ def _is_pointwise(node: Node) -> bool:
         return False
     if any(tensor.data is not None for tensor in (node.inputs[0], *node.inputs[3:])):
         return False
-    shape = Geometry.of(node)
-    return shape.window == shape.strides == shape.pool == (1, 1) and not any(shape.padding)
+    return Geometry.of(node).is_pointwise
 
 
 def _choose(chain: Chain, target: Target) -> list[Band]:

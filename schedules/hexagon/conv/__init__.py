@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,8 +25,8 @@ from tvm_qcom.targets import Target
 
 class Conv(Family):
     name = "conv_vrmpy"
-    ops = ("conv2d", "dense", "batch_matmul")
-    hardware_knobs = ("cache_kib", "prefetch")
+    ops: ClassVar[tuple[str, ...]] = ("conv2d", "dense", "batch_matmul")
+    hardware_knobs: ClassVar[tuple[str, ...]] = ("cache_kib", "prefetch")
 
     def applies(self, node: Node) -> bool:
         return all(tensor.dtype in BYTES for tensor in node.inputs[:2])

@@ -61,6 +61,11 @@ class Geometry(NamedTuple):
         return last + (self.window[1] - 1) * self.dilation[1] + 1
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel comes from the input pixel in its place."""
+        return self.window == self.strides == self.pool == (1, 1) and not any(self.padding)
+
+    @property
     def taps(self) -> int:
         return self.window[0] * self.window[1]
 

@@ -51,6 +51,15 @@ def random_few_outputs(rng):
     return conv(rng, shape, pick(rng, 1, 4, 7, 12, 16), **attrs, **arithmetic(rng))
 
 
+def random_head(rng):
+    options = arithmetic(rng) | {"raw": False, "per_channel": False}
+    channels, outputs = pick(rng, 3, 8, 13, 24, 64, 90, 200), pick(rng, 1, 3, 6, 8)
+    if rng.random() < 0.25:
+        return dense(rng, pick(rng, 64, 125), channels, outputs, **options)
+    shape = pick(rng, 1, 2), int(rng.integers(1, 4)), pick(rng, 64, 125, 190), channels
+    return conv(rng, shape, outputs * pick(rng, 1, 2), **options)
+
+
 def random_few_inputs(rng):
     size, stride = pick(rng, (5, 5), (3, 9), (1, 40)), int(rng.integers(1, 6))
     shape = pick(rng, 1, 2), *(n + int(rng.integers(30)) for n in size), pick(rng, 1, 1, 2)
@@ -129,9 +138,9 @@ def random_pairwise(rng):
     return one_op(op, [a, b], y, clamp=pick(rng, None, (y.zero_point, 127)))
 
 
-def random_residual(rng):
+def random_residual(rng, shape=(1, 3, 13, 40), outputs=(16, 24, 96, 128, 320)):
     options = arithmetic(rng) | {"raw": False}
-    first = conv(rng, (1, 3, 13, 40), pick(rng, 16, 24, 96, 128, 320), **options)
+    first = conv(rng, shape, pick(rng, *outputs), **options)
     between = first.outputs[0].scale
     x, y = (
         activation(rng, first.outputs[0].shape, options["dtype"], s)
@@ -146,6 +155,7 @@ def random_residual(rng):
     [
         (random_conv, 14, r"vrmpy\(v\d+\.ub,r\d+\.b\)"),
         (random_few_outputs, 6, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
+        (random_head, 10, r"vror\(v\d+,r\d+\)"),
         (random_few_inputs, 6, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
         (random_tail, 6, r"vrmpy\(v\d+\.ub,v\d+\.u?b\)"),
         (random_grouped, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
@@ -194,7 +204,19 @@ def test_ties_and_multipliers_above_a_half_round_as_the_reference_does():
     check(graphs, rng)
 
 
+@pytest.mark.parametrize("outputs", [4, 40])
+def test_unsigned_weights_may_have_a_zero_point_of_zero(outputs):
+    rng = np.random.default_rng(4)
+    graph = conv(rng, (1, 2, 32, 32), outputs, weights="uint8", per_channel=False)
+    graph.nodes[0].inputs[1].quant = tensor((), "uint8", 0.001).quant
+    assert len(np.unique(check([graph], rng).outputs[0])) > 8
+
+
 def test_a_residual_add_is_fused():
     rng = np.random.default_rng(2)
-    (op,) = check([random_residual(rng)], rng, "hexagon-v66").ops
-    assert len(op["fused"]) == 1
+    graphs = [random_residual(rng), random_residual(rng, (1, 2, 64, 24), [12])]
+    ops = check(graphs, rng, "hexagon-v66").ops
+    assert [(op["schedule"], len(op["fused"])) for op in ops] == [
+        ("conv_vrmpy", 1),
+        ("conv_pixels_vrmpy", 1),
+    ]

@@ -18,6 +18,7 @@ from tvm import tirx
 _WINDOW = 48
 _REGISTERS = 31
 _PASSED_PER_REGISTER = 6
+_PASSED_BY_SCALARS = 16  # Their registers are not counted.
 _CAPACITY = Counter(slot=4, memory=2, load=1, store=1, vector=4, multiply=2, shift=1, permute=1)
 _UNITS = {
     r"lo|hi|": "",
@@ -180,6 +181,8 @@ class _Scheduler:
 
     def has_room(self, index: int, passed: int) -> bool:
         """The more instructions one passes, the more registers it must leave for them."""
+        if self.code[index].units == _units("scalar_access"):
+            return passed <= _PASSED_BY_SCALARS
         growth = self.growth(index)
         if not passed or growth <= 0 or not self.code[index].units:
             return True
