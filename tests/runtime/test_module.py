@@ -97,6 +97,12 @@ def test_time_evaluator_gives_labelled_packets(dsp):
     assert str(executor.time_evaluator("run", device)()) == str(result)
 
 
+def test_an_artifact_may_have_the_name_of_an_archive(dsp):
+    assert load(dsp, plans.adder(WEIGHTS).to_bytes(), "net.tar").implements_function("entry")
+    with pytest.raises(InputError, match=r"absent\.tar: No such file"):
+        dsp.load_module("absent.tar")
+
+
 @pytest.mark.parametrize("name", ["host.so", "host.tar"])
 def test_stock_modules_load_and_are_timed_as_before(dsp, tmp_path, name):
     a = te.placeholder(X.shape, "int32")

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tvm_qcom import process, storage
+from tvm_qcom.artifact import is_artifact
 from tvm_qcom.errors import Error
 from tvm_qcom.runtime import native, server_main
 
@@ -78,10 +79,12 @@ class LocalServer:
         return self._process.returncode == server_main.TIMED_OUT
 
     def link(self, name: str) -> str:
-        """Link an uploaded ``.o`` or ``.tar`` as a stock server would, and name the result."""
+        """Link an uploaded ``.o`` or ``.tar`` as a stock server would, and name what to load."""
         from tvm.support import cc, tar
 
         path = self._folder / "files" / name
+        if path.suffix not in (".o", ".tar") or not path.is_file() or is_artifact(path):
+            return name
         with tempfile.TemporaryDirectory(dir=self._folder) as unpacked:
             if path.suffix == ".tar":
                 tar.untar(str(path), unpacked)

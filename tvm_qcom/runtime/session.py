@@ -73,7 +73,7 @@ class Session(rpc.RPCSession):
 
     def load_module(self, path: str | os.PathLike[str]) -> Any:
         name = os.fspath(path)
-        if self._server and name.endswith((".o", ".tar")):
+        if self._server:
             name = self._server.link(name)
         with explained(self):
             module = super().load_module(name)
@@ -126,7 +126,7 @@ def connect(
 ) -> Session:
     """Open an RPC session with a device that runs ``target``.
 
-    ``device`` is ``emulator``, ``local``, ``adb[:SERIAL]``, ``ssh://USER@HOST``,
+    ``device`` is ``emulator``, ``local``, ``opencl``, ``adb[:SERIAL]``, ``ssh://USER@HOST``,
     ``rpc://HOST:PORT`` or ``tracker://HOST:PORT/KEY``. The default is ``TVM_QCOM_DEVICE``, else
     this machine's own hardware, else the emulator. After ``timeout`` seconds the server ends the
     session. ``power`` is ``performance``, ``balanced`` or ``saver``. ``shared_buffers`` maps
