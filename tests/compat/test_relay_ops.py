@@ -141,6 +141,11 @@ def quantized_cases(q):
         (transposed, deconvolve(centred, K.astype(np.int32) - 2)),
         (qnn.requantize(dense, *ties), rescale(products, 1 / 16, 0, np.int8)),
         (qnn.batch_matmul(cubes, cubes, zp, zp, half, half), squares),
+        (relay.mean(conv, axis=1), np.trunc(sums.mean(1)).astype(np.int32)),
+        (
+            nn.global_avg_pool2d(q.astype("int32")).astype("uint8"),
+            Q.mean((2, 3), keepdims=True).astype(np.uint8),
+        ),
         (qnn.dequantize(q, half, zp), real),
         (qnn.quantize(qnn.dequantize(q, half, zp), half, zp, out_dtype="uint8"), Q),
         (relay.fixed_point_multiply(conv, 3 << 29, -2), rescale(sums, 3 / 16, 0, np.int32)),

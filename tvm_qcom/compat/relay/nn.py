@@ -225,16 +225,16 @@ def _pool(op: Callable[..., Any], data: Expr, layout: str, out_layout: str, **at
 
 
 def _global_pool(op: Callable[..., Any], data: Expr, layout: str, out_layout: str) -> Expr:
-    pooled = call(op, data, axis=[layout.index("H"), layout.index("W")], keepdims=True)
+    pooled = op(data, axis=[layout.index("H"), layout.index("W")], keepdims=True)
     return layout_transform(pooled, layout, out_layout or layout)
 
 
 def global_max_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Expr:
-    return _global_pool(relax.op.max, data, layout, out_layout)
+    return _global_pool(tensor.OPS["max"], data, layout, out_layout)
 
 
 def global_avg_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Expr:
-    return _global_pool(relax.op.mean, data, layout, out_layout)
+    return _global_pool(tensor.mean, data, layout, out_layout)
 
 
 def adaptive_avg_pool2d(

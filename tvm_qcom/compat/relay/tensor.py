@@ -40,6 +40,15 @@ def _reduction(op: Callable[..., Any]) -> Callable[..., Expr]:
     return reduce
 
 
+def mean(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Expr:
+    axes = _axes(data, axis, exclude)
+    if data.dtype != "int32":
+        return call(relax.op.mean, data, axis=axes, keepdims=keepdims)
+    # Relax calls such a mean int32, and its kernel writes int64.
+    total = call(relax.op.sum, data, axis=axes, keepdims=keepdims)
+    return total / math.prod(data.shape[a] for a in axes)
+
+
 def _arg_reduction(op: Callable[..., Any]) -> Callable[..., Expr]:
     def reduce(
         data: Expr,
@@ -212,6 +221,7 @@ _OWN = (
     concatenate,
     expand_dims,
     fixed_point_multiply,
+    mean,
     ones,
     ones_like,
     reshape,
@@ -230,7 +240,7 @@ _OWN = (
 OPS: dict[str, Callable[..., Any]] = {
     **{name: _unary(getattr(relax.op, name)) for name in _UNARY.split()},
     **{name: _binary(getattr(relax.op, name)) for name in _BINARY.split()},
-    **{name: _reduction(getattr(relax.op, name)) for name in ("sum", "mean", "max", "min", "prod")},
+    **{name: _reduction(getattr(relax.op, name)) for name in ("sum", "max", "min", "prod")},
     **{name: _arg_reduction(getattr(relax.op, name)) for name in ("argmax", "argmin")},
     **{op.__name__: op for op in _OWN},
 }
