@@ -55,9 +55,7 @@ def _(name):
         relax.VirtualMachine("no module", tvm.cpu())
 
 
-@keeps(
-    "tvm.__getattr__", "tvm.contrib.__getattr__", "tvm.runtime.__getattr__", "tvm.te.__getattr__"
-)
+@keeps(*(f"tvm{part}.__getattr__" for part in ("", ".contrib", ".runtime", ".target", ".te")))
 def _(name):
     package = name.removesuffix(".__getattr__")
     with pytest.raises(AttributeError, match=f"^module '{package}' has no attribute 'nothing'$"):
@@ -182,6 +180,10 @@ def test_the_layer_steps_aside_for_a_tvm_that_has_relay(tmp_path):
         ("from tvm.driver.tvmc import compiler", "the tvm-qcom command"),
         ("from tvm.script import tir", "tvm.script.tirx"),
         ("from tvm.testing import parameters", "pytest.mark.parametrize"),
+        ("from tvm import TVMError", "RuntimeError"),
+        ("tvm.runtime.NDArray", "tvm.runtime.Tensor"),
+        ("tvm.target.arm_cpu", "tvm.target.Target"),
+        ("from tvm.relay.testing import run_infer_type", "from_expr"),
         ("tvm.relay.Any", "fixed sizes"),
         ("tvm.relay.frontend.from_keras", "ONNX or TFLite"),
         ("tvm.relay.nn.conv3d", "tvm.relax.op.nn.conv3d"),

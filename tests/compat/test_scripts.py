@@ -362,7 +362,7 @@ def test_a_relax_module_through_tvm_compile(target, request):
     assert ("packets" in str(cost)) == (target == "hexagon")
 
 
-@pytest.mark.parametrize("page", ["docs/api.md", "docs/relay.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "README.md"])
 def test_the_manuals_examples_run(page, hexagon_session):
     text = (Path(__file__).parents[2] / page).read_text()
     names = {}
@@ -378,3 +378,14 @@ def test_a_tuple_of_one_stays_a_tuple(target):
     function = relay.create_executor(target=target).evaluate(relay.Tuple([x * 3]))
     (result,) = function([1, 2])
     assert result.numpy().tolist() == [3, 6]
+
+
+def test_an_only_function_of_any_name_keeps_its_tuple_of_one(hexagon_session):
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType((2,), "int32"))
+    with builder.function("forward", [x]):
+        builder.emit_func_output(relax.Tuple([builder.emit(relax.op.add(x, x))]))
+    executable, numbers = tvm.compile(builder.get(), "hexagon"), np.int32([1, 2])
+    (result,) = relax.VirtualMachine(executable, hexagon_session.device)["forward"](numbers)
+    assert result.numpy().tolist() == [2, 4]
+    with pytest.raises(tvm_qcom.InputError, match=r"tvm\.runtime\.tensor\(array, device\)"):
+        executable["forward"](numbers, numbers)

@@ -77,6 +77,11 @@ def factory(module: Any, name: str) -> Callable[[Any], Any] | None:
 
 def load(library: Any, device: Any) -> Any:
     """Export a library and load it where the device is: behind its session, or in this process."""
+    if not isinstance(device, tvm.runtime.Device):
+        raise InputError(
+            "a compiled function takes tensors that are on its device: make them with "
+            "tvm.runtime.tensor(array, device)."
+        )
     session = getattr(device, "_rpc_sess", None)
     if session is None and device.dlpack_device_type() >= RPC_SESS_MASK:
         raise InputError(

@@ -45,6 +45,13 @@ REPLACEMENTS = {
     "tvm.tir": "tvm.tirx for the IR and tvm.s_tir for schedules",
     "tvm.script.tir": "tvm.script.tirx",
     "tvm.context": "tvm.device",
+    "tvm.gpu": "tvm.cuda",
+    "tvm.parser": "tvm.script.from_source, which reads TVMScript and not Relay's text",
+    "tvm.register_func": "tvm.register_global_func",
+    "tvm.TVMError": "RuntimeError",
+    "tvm.runtime.NDArray": "tvm.runtime.Tensor",
+    "tvm.target.arm_cpu": "tvm.target.Target, with the kind 'llvm' and an 'mtriple'",
+    "tvm.target.create": "tvm.target.Target",
     "tvm.lower": _SCHEDULE,
     "tvm.te.create_schedule": _SCHEDULE,
     "tvm.contrib.debugger": f"{_PROFILE} and `tvm-qcom verify`",
@@ -56,6 +63,7 @@ REPLACEMENTS = {
     "tvm.relay.contrib": "the target 'adreno' or 'hexagon' alone, which runs the whole graph",
     "tvm.relay.optimize": _BUILD,
     "tvm.relay.quantize": "`tvm-qcom quantize`",
+    "tvm.relay.testing.run_infer_type": "tvm.IRModule.from_expr, whose result has its types",
     "tvm.relay.transform.FakeQuantizationToInteger": "relay.qnn's ops, or a QDQ model in from_onnx",
 }
 """What to use for a name that is gone. Other names get their namesake in Relax."""

@@ -130,6 +130,7 @@ RELAY_ERA = (
     _lazy("tvm"),
     _lazy("tvm.contrib"),
     _lazy("tvm.runtime"),
+    _lazy("tvm.target"),
     _lazy("tvm.te"),
     Override("tvm.cl", lambda stock: tvm.opencl),
     Override("tvm.target.hexagon", lambda stock: targets.hexagon),

@@ -14,9 +14,14 @@ ONLY_FIELD = "output[0]"
 
 
 def returns_tuple(mod: Any) -> bool:
-    """Whether this is a Relax module whose ``main`` returns a tuple."""
-    main = mod["main"] if isinstance(mod, tvm.IRModule) and "main" in mod else None
-    return isinstance(main, tvm.relax.Function) and isinstance(main.ret_ty, tvm.relax.TupleType)
+    """Whether this is a Relax module whose ``main``, or only function, returns a tuple."""
+    if not isinstance(mod, tvm.IRModule):
+        return False
+    candidates = [mod["main"]] if "main" in mod else mod.functions.values()
+    return any(
+        isinstance(func, tvm.relax.Function) and isinstance(func.ret_ty, tvm.relax.TupleType)
+        for func in candidates
+    )
 
 
 def for_artifact(rt_mod: Any, device: Any) -> "Machine | None":
