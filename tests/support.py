@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,10 @@ def model_path(name):
     if not path.exists():
         missing(f"{name} is not in the folder that TVM_QCOM_MODELS names")
     return path.absolute()
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)

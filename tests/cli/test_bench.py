@@ -16,6 +16,7 @@ def test_kernels_stand_beside_the_limit(command):
 
 
 def test_a_model_is_measured_in_the_devices_own_unit(command, odd_model):
+    need_program("qemu-hexagon")
     for target, unit in (("hexagon", "Packets"), ("adreno", "Nanoseconds")):
         done = command("bench", odd_model.path, "--no-kernels", "--target", target)
         assert done.status == 0

@@ -8,7 +8,6 @@ import os
 import shlex
 import socket
 import sys
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,13 +30,6 @@ def put(path, contents="", mode=0o644):
     path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
     path.chmod(mode)
     return path
-
-
-def until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
 
 
 def emulators(folder, target="hexagon"):

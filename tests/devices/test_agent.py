@@ -13,9 +13,9 @@ from tvm.rpc.tracker import Tracker
 
 import tvm_qcom
 from tests import tflite_models
-from tests.devices.stand_ins import arm_driver, put, qemu_for, serving, until
+from tests.devices.stand_ins import arm_driver, put, qemu_for, serving
 from tests.runtime import plans
-from tests.support import model_path
+from tests.support import model_path, until
 from tvm_qcom import Error, process
 from tvm_qcom.doctor import probes
 from tvm_qcom.logs.log import Log

@@ -10,9 +10,9 @@ import pytest
 from tvm import rpc
 
 from tests import sanitizers
-from tests.devices.stand_ins import serving, until
+from tests.devices.stand_ins import serving
 from tests.runtime import plans
-from tests.support import need_program
+from tests.support import need_program, until
 from tvm_qcom import process
 
 MAGIC = 0xFF271

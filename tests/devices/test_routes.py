@@ -13,8 +13,9 @@ import pytest
 from tvm import te
 
 import tvm_qcom
-from tests.devices.stand_ins import arm_driver, emulators, put, serving, sshd, until
+from tests.devices.stand_ins import arm_driver, emulators, put, serving, sshd
 from tests.runtime import plans
+from tests.support import until
 from tvm_qcom import Error, InputError, process
 from tvm_qcom.runtime import detect
 from tvm_qcom.runtime.network import Network

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 
 import numpy as np
 import psutil
@@ -17,7 +16,7 @@ from tvm.rpc.tracker import Tracker
 
 import tvm_qcom
 from tests.runtime import plans
-from tests.support import need_program
+from tests.support import need_program, until
 from tvm_qcom import Error, InputError, targets
 from tvm_qcom.runtime import emulator
 from tvm_qcom.runtime.network import Network
@@ -45,13 +44,6 @@ def has_ended(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_nothing_outlives_a_session(tmp_path, monkeypatch):
@@ -83,9 +75,9 @@ network.run(numpy.int32({plans.order("hang").tolist()}))"""
     with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
         client.stdout.readline()
         started = psutil.Process(client.pid).children(recursive=True)
-        wait_until(lambda: started[-1].status() == psutil.STATUS_RUNNING)
+        until(lambda: started[-1].status() == psutil.STATUS_RUNNING)
         client.kill()
-    wait_until(lambda: all(map(has_ended, started)))
+    until(lambda: all(map(has_ended, started)))
     assert len(started) == 2
     assert not list((tmp_path / "temp").iterdir())
 
@@ -98,7 +90,7 @@ def test_a_server_that_is_killed_takes_qemu_with_it():
         threading.Timer(0.3, server.kill).start()
         with pytest.raises(Error, match="was lost: its server was killed by SIGKILL"):
             network.run(plans.order("hang"))
-    wait_until(lambda: has_ended(qemu))
+    until(lambda: has_ended(qemu))
 
 
 def test_a_time_out_is_reported_as_one_and_the_next_session_works():
@@ -180,7 +172,7 @@ def farm(tmp_path_factory):
         tracker = Tracker(**PORTS)
         server = rpc.Server(**PORTS, key="board", tracker_addr=("127.0.0.1", tracker.port))
     watcher = rpc.connect_tracker("127.0.0.1", tracker.port)
-    wait_until(lambda: watcher.summary()["queue_info"])
+    until(lambda: watcher.summary()["queue_info"])
     yield tracker, server
     server.terminate()
     tracker.terminate()
