@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from tvm_qcom.graph import Node
+from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon import epilogue
+from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv import Conv, weights
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.conv.pixels import PIXELS, Spec, few_outputs, tile_packets
 from tvm_qcom.schedules.hexagon.epilogue import Requantized, unfuse
 from tvm_qcom.schedules.hexagon.layout import (
     CHUNK,
+    Layout,
     aligned,
     as_rows,
     ceil_div,
@@ -63,11 +65,11 @@ class FewOutputs(Conv):
     def lower(self, node: Node, knobs: Any, program: HexagonProgram) -> None:
         conv, add = unfuse(node)
         (x, w, bias), layout = conv.inputs, compact(node.output)
-        given = program.layout(x)
-        source = compact(x) if given[-1] % CHUNK else aligned(x, given)
-        if layout[-2] < PIXELS:
-            source = (*source[:-2], layout[-2], source[-1])
+        source = _source_layout(x, program.layout(x), layout)
         rows, width = _runs(source[-2], layout)
+        if width < PIXELS:  # A band of a few short rows.
+            super().lower(node, super().candidates(node, program.target)[0], program)
+            return
         centred = np.asarray(w.data, np.int64) - channel_parameters(w)[1]
         centred = centred.reshape(len(centred), -1)
         outputs, channels = centred.shape
@@ -97,7 +99,15 @@ class FewOutputs(Conv):
         program.launch(Kernel(few_outputs, spec), reads, [program.write(node.output, layout)])
 
 
-def _runs(source_width: int, layout: tuple[int, ...]) -> tuple[int, int]:
+def _source_layout(x: Tensor, given: Layout, result: Layout) -> Layout:
+    """A layout of the input in which every tile, the last too, starts at a whole vector."""
+    source = compact(x) if given[-1] % CHUNK else aligned(x, given)
+    if _runs(source[-2], result)[1] * source[-1] % VECTOR:
+        return result
+    return (*source[:-2], result[-2], source[-1]) if result[-2] < PIXELS else source
+
+
+def _runs(source_width: int, layout: Layout) -> tuple[int, int]:
     """How many runs of how many pixels to compute. Rows that are padded alike make one run."""
     rows, width, _ = as_rows(layout)
     return (1, rows * width) if source_width == width or width < PIXELS else (rows, width)

@@ -42,6 +42,14 @@ def test_bands_give_the_same_result():
     assert all(len(np.unique(output)) > 8 for output in ran.outputs)
 
 
+def test_a_band_may_have_fewer_pixels_than_a_tile_of_few_outputs():
+    rng = np.random.default_rng(1)
+    graph = bottleneck(rng, (24, 8), 0, 4096, 9, window=(1, 3), padding=(0, 1, 0, 1))
+    depthwise, head = check([graph], rng, SMALL).ops
+    assert head["schedule"] == "conv_pixels_vrmpy"
+    assert len(depthwise["steps"]) > 24 * 8 // 32
+
+
 @pytest.mark.parametrize(("height", "least", "most"), [(16, 1, 1), (160, 2, 6), (1600, 20, 60)])
 def test_only_what_overflows_the_cache_is_cut_and_bands_share_their_kernels(height, least, most):
     graph = bottleneck(np.random.default_rng(0), (height, 16), 32, 128, 32, window=(3, 3))

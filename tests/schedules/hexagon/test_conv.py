@@ -176,6 +176,12 @@ def test_sweep(make, count, instruction):
     assert re.search(instruction, ran.assembly)
 
 
+def test_a_head_may_have_fewer_inputs_than_outputs():
+    rng = np.random.default_rng(5)
+    graphs = [conv(rng, (1, 31, 16, 1), 5), conv(rng, (1, 3, 248, 8), 12)]
+    assert {op["schedule"] for op in check(graphs, rng).ops} == {"conv_pixels_vrmpy"}
+
+
 def test_large_windows_and_borders_are_loops():
     rng = np.random.default_rng(3)
     unsigned = {"dtype": "uint8", "weights": "uint8", "asymmetric": True}
