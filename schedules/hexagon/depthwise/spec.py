@@ -43,10 +43,11 @@ class Spec(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """How many output rows those serve: a *strip*."""
+        """How many output rows those serve: a *strip*. Each thread is to have one."""
         shape = self.shape
         spare = 4 * self.quads - shape.window[0] if shape.dilation[0] == 1 else 0
-        return min(spare // shape.strides[0] + 1, shape.output_size[0])
+        share = ceil_div(shape.images * shape.output_size[0], self.threads)
+        return min(spare // shape.strides[0] + 1, shape.output_size[0], max(share, 2))
 
     @property
     def group(self) -> int:

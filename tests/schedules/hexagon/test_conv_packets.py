@@ -76,3 +76,15 @@ def test_ten_times_the_pixels_cost_at_most_ten_times_and_no_more_code(groups):
 def test_a_build_warns_of_a_heavy_op_that_is_scalar():
     with pytest.warns(UserWarning, match="'dense' will run as slow scalar code: .*v68"):
         tvm_qcom.build(workloads.gemm(128, 128, 128, "float32"), "hexagon-v66")
+
+
+def test_the_stalls_of_a_narrow_stem_are_those_of_its_products():
+    graph = conv(np.random.default_rng(0), (1, 128, 128, 3), 8, (3, 3), (2, 2), padding=(1,) * 4)
+    (op,) = tvm_qcom.build(graph).report["ops"]
+    assert op["estimated_stall_share"] < 0.1  # Those of the inputs' sums, which are larger: 0.36.
+
+
+def test_a_small_image_keeps_all_threads_busy_in_a_5x5_depthwise_layer():
+    rng = np.random.default_rng(0)
+    ran, _ = measure(conv(rng, (1, 7, 7, 512), 512, (5, 5), padding=(2,) * 4, groups=512))
+    assert ran.packets > 3 * ran.stats["longest_thread_packets"]

@@ -11,10 +11,15 @@ from tvm_qcom.codegen.hexagon import lowering, objects, stalls
 from tvm_qcom.errors import InputError
 from tvm_qcom.schedules.hexagon import generic, traffic
 from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.conv.kernel import conv
+from tvm_qcom.schedules.hexagon.conv.pixels import few_outputs
+from tvm_qcom.schedules.hexagon.depthwise.kernel import depthwise
 from tvm_qcom.schedules.hexagon.layout import round_up
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Launch
 from tvm_qcom.toolchain import skel
+
+_MULTIPLYING = (conv, depthwise, few_outputs)
 
 
 def emit(program: HexagonProgram, progress: Progress) -> Emitted:
@@ -48,8 +53,8 @@ def emit(program: HexagonProgram, progress: Progress) -> Emitted:
     def describe(indices: Sequence[int]) -> dict[str, Any]:
         entry: dict[str, Any] = {"estimated_dram_bytes": sum(moved[i] for i in indices)}
         used = [launches[i].kernel for i in indices]
-        main = max(indices, key=lambda i: sum(arg.nbytes for arg in steps[i].args), default=None)
-        assembly = "" if main is None else compiled[launches[main].kernel].assembly
+        main = max((launches[i] for i in indices), key=_importance, default=None)
+        assembly = "" if main is None else compiled[main.kernel].assembly
         entry["estimated_stall_share"] = round(stalls.stall_share(assembly), 3)
         if any(kernel.make is generic.generic for kernel in used):  # It may be the user's own.
             own = "".join(compiled[k].assembly for k in used if k.make is generic.generic)
@@ -61,6 +66,12 @@ def emit(program: HexagonProgram, progress: Progress) -> Emitted:
         return entry
 
     return Emitted(sections(linked, steps, constants, arena_bytes), arena_bytes, source, describe)
+
+
+def _importance(launch: Launch) -> tuple[bool, int]:
+    """An op's main kernel is the one that multiplies, else the one with the largest buffers."""
+    nbytes = sum(buffer.nbytes for buffer in (*launch.reads, *launch.writes))
+    return launch.kernel.make in _MULTIPLYING, nbytes
 
 
 def _accesses(launch: Launch, places: dict[Buffer, Arg]) -> list[traffic.Access]:
