@@ -24,13 +24,12 @@ _EVER_PLAINER = (
     ("-enable-pipeliner=false",),
     ("-enable-pipeliner=false", "-enable-misched=false"),
 )
-# The kernel's own order or LLVM's, and whether LLVM may draw loads to the packets that use them.
-_ORDERINGS = (
-    ("-enable-misched=false", "-enable-cur-sched=false"),
-    (),
-    ("-enable-cur-sched=false",),
-)
-_FEW_STALLS = 0.05
+# LLVM would draw loads into the packets that use them, which then often wait.
+_EARLY_LOADS = "-enable-cur-sched=false"
+# The kernel's own order, or LLVM's.
+_ORDERINGS = (("-enable-misched=false", _EARLY_LOADS), (), (_EARLY_LOADS,))
+_FEW_STALLS, _TOLERATED_STALLS = 0.05, 0.08
+_MANY_REGISTERS = 28
 
 
 def to_assembly(text: str, version: int, *, ordered: bool, pipelined: bool = False) -> str:
@@ -38,11 +37,28 @@ def to_assembly(text: str, version: int, *, ordered: bool, pipelined: bool = Fal
     if ordered:
         return _cheapest(text, version)
     always = (*_ALWAYS, _OWN_QFLOAT) if "@llvm.hexagon.V6.vconv" in text else _ALWAYS
-    for way in _EVER_PLAINER[not pipelined :]:
+    if not pipelined:
+        return _sound(text, version, always, _EVER_PLAINER[1:])
+    first = _sound(text, version, (*always, _EARLY_LOADS), _EVER_PLAINER)
+    if not _may_gain_by_late_loads(first):
+        return first
+    second = _sound(text, version, always, _EVER_PLAINER)
+    stalls_little = stalls.stall_share(second) < _TOLERATED_STALLS
+    is_better = stalls_little and stalls.packets(second) < stalls.packets(first)
+    return second if is_better and not qfloat.moved_qfloats(second) else first
+
+
+def _sound(text: str, version: int, always: Sequence[str], ways: Sequence[Sequence[str]]) -> str:
+    for way in ways:
         assembly = _optimize(text, version, (*always, *way))
         if not qfloat.moved_qfloats(assembly) and (way or not _has_conditional_loop(assembly)):
             break
     return assembly
+
+
+def _may_gain_by_late_loads(assembly: str) -> bool:
+    """Loading early takes registers, which only a kernel that uses them all will miss."""
+    return len(set(re.findall(r"\bv(\d+)\b", assembly))) >= _MANY_REGISTERS
 
 
 def _cheapest(text: str, version: int) -> str:

@@ -27,8 +27,12 @@ class _Block:
 
 def stall_share(assembly: str) -> float:
     """Stalls per packet."""
-    packets, stalls = _count(assembly)
-    return stalls / max(packets, 1)
+    total, stalls = _count(assembly)
+    return stalls / max(total, 1)
+
+
+def packets(assembly: str) -> int:
+    return _count(assembly)[0]
 
 
 def cost(assembly: str) -> int:
@@ -45,8 +49,8 @@ def _count(assembly: str) -> tuple[int, int]:
     def weight(loop: str | None) -> int:
         return int(trips.get(loop, _UNKNOWN_TRIPS)) * weight(parents.get(loop)) if loop else 1
 
-    packets = sum(weight(block.loop) * len(block.packets) for block in blocks)
-    return packets, sum(weight(block.loop) * _stalls(block) for block in blocks)
+    total = sum(weight(block.loop) * len(block.packets) for block in blocks)
+    return total, sum(weight(block.loop) * _stalls(block) for block in blocks)
 
 
 def _blocks(assembly: str) -> list[_Block]:
