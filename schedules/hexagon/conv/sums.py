@@ -6,7 +6,7 @@ vectors into one. A second adds the pixels of each window, first down and then a
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from tvm_qcom.schedules.hexagon.tasks import tasks_for
 
 _AT_ONCE = 8
 _TAPS_AT_ONCE = 16
+_LONGEST_UNROLLED = 8 * VECTOR
 _PACKETS_PER_VECTOR, _ROW_PACKETS = 2, 12
 
 
@@ -73,14 +74,17 @@ def pixel_sums(spec: PixelSpec) -> Any:
     tasks, step = ceil_div(spec.pixels, CHUNK), CHUNK * spec.pitch
     stream = Stream(source, spec.pixels * spec.pitch, lambda task: task * step, step)
     with tasks_for(b, tasks, _PACKETS_PER_VECTOR * stream.nbytes / VECTOR, [stream]) as task:
-        may_read_whole = CHUNK * spec.pitch <= SLACK  # The last task does so past the end.
-        if may_read_whole and not _is_unaligned(spec.pitch):
-            partial = _short_pixels(b, spec, source, mask, task)
+        first = task * CHUNK
+        if step <= SLACK and not _is_unaligned(spec.pitch):  # The last task reads past the end.
+            sums = _short_pixels(b, spec, source, mask, task * step)
+        elif spec.pitch % VECTOR == 0 and spec.pitch <= _LONGEST_UNROLLED and tasks > 1:
+            first = b.let(tirx.min(first, spec.pixels - CHUNK))
+            sums = _short_pixels(b, spec, source, mask, first * spec.pitch)
         else:
-            firsts = range(0, min(spec.pixels, CHUNK), _AT_ONCE)
-            partial = [_long_pixels(b, spec, source, mask, task * CHUNK + i) for i in firsts]
-            partial = (partial * 4)[: CHUNK // _AT_ONCE]
-        b.store(result, task * VECTOR, _tree(b, partial))
+            parts = range(0, min(spec.pixels, CHUNK), _AT_ONCE)
+            partial = [_long_pixels(b, spec, source, mask, first + i) for i in parts]
+            sums = _tree(b, (partial * 4)[: CHUNK // _AT_ONCE])
+        b.store(result, first * 4, sums)
     return b.finish()
 
 
@@ -92,17 +96,21 @@ def dot(b: Builder, signed: bool, data: Expr, mask: Expr, total: Expr = None) ->
     return getattr(b, f"{name}_acc")(total, *operands)
 
 
-def _short_pixels(b: Builder, spec: PixelSpec, source: Any, mask: Any, task: Expr) -> list[Expr]:
+def _short_pixels(b: Builder, spec: PixelSpec, source: Any, mask: Any, start: Expr) -> Expr:
+    """The sums of the 32 pixels from ``start``, with no loop."""
     pitch = max(spec.pitch, VECTOR) if VECTOR % spec.pitch == 0 else spec.pitch
-    group, start = pixels_per_group(pitch), task * CHUNK * spec.pitch
-    partial = []
-    for pixel in range(CHUNK * spec.pitch // pitch):
-        total, origin = None, (pixel % group - pixel // group) * group * pitch
-        for vector in range(pixel * pitch // VECTOR, ceil_div((pixel + 1) * pitch, VECTOR)):
-            data = b.load(source, start + vector * VECTOR)
-            total = dot(b, spec.signed, data, b.load(mask, origin + vector * VECTOR), total)
-        partial.append(total)
-    return partial
+    group = pixels_per_group(pitch)
+    data = functools.cache(lambda vector: b.load(source, start + vector * VECTOR))
+    masks = functools.cache(lambda offset: b.load(mask, offset))
+
+    def partial(pixel: int) -> Expr:
+        origin = (pixel % group - pixel // group) * group * pitch
+        vectors = range(pixel * pitch // VECTOR, ceil_div((pixel + 1) * pitch, VECTOR))
+        # Without an accumulator a product takes one multiplier, and leaves room for the tree.
+        products = (dot(b, spec.signed, data(i), masks(origin + i * VECTOR)) for i in vectors)
+        return functools.reduce(b.vaddw, products)
+
+    return _tree(b, range(CHUNK * spec.pitch // pitch), partial)
 
 
 def _long_pixels(b: Builder, spec: PixelSpec, source: Any, mask: Any, first: Expr) -> Expr:
@@ -118,11 +126,12 @@ def _long_pixels(b: Builder, spec: PixelSpec, source: Any, mask: Any, first: Exp
     return _tree(b, ([total.get() for total in totals] * _AT_ONCE)[:_AT_ONCE])
 
 
-def _tree(b: Builder, vectors: Sequence[Expr]) -> Expr:
-    """Add neighbouring lanes until the vectors fit in one."""
-    if (half := len(vectors) // 2) == 0:
-        return vectors[0]
-    return b.vaddw(*b.deinterleave(_tree(b, vectors[:half]), _tree(b, vectors[half:]), 4))
+def _tree(b: Builder, items: Sequence[Any], vector: Callable[[Any], Expr] = lambda x: x) -> Expr:
+    """Add neighbouring lanes until the items' vectors fit in one. Each is made when it is due."""
+    if (half := len(items) // 2) == 0:
+        return vector(items[0])
+    sides = _tree(b, items[:half], vector), _tree(b, items[half:], vector)
+    return b.vaddw(*b.deinterleave(*sides, 4))
 
 
 def window_sums(spec: WindowSpec) -> Any:
