@@ -389,3 +389,15 @@ def test_an_only_function_of_any_name_keeps_its_tuple_of_one(hexagon_session):
     assert result.numpy().tolist() == [2, 4]
     with pytest.raises(tvm_qcom.InputError, match=r"tvm\.runtime\.tensor\(array, device\)"):
         executable["forward"](numbers, numbers)
+
+
+def test_a_target_for_each_device_must_be_one():
+    x = relay.var("x", shape=(4,))
+    function = relay.Function([x], x + x)
+    network = graph_executor.GraphModule(
+        relay.build(function, {"cpu": "llvm"})["default"](tvm.cpu())
+    )
+    network.run(x=np.ones(4, "float32"))
+    assert (network.get_output(0).numpy() == 2).all()
+    with pytest.raises(tvm_qcom.InputError, match="whole on one device"):
+        relay.build(function, {"cpu": "llvm", "hexagon": "hexagon"})

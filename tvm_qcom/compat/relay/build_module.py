@@ -69,6 +69,10 @@ def build(
     target = tvm.target.Target.current() if target is None else target
     if target is None:
         raise InputError("no target was given. Pass one, such as 'hexagon', 'adreno' or 'llvm'.")
+    if isinstance(target, Mapping) and "kind" not in target:  # A target for each device.
+        if len(target) != 1:
+            raise InputError("a model runs whole on one device. Pass that device's target.")
+        (target,) = target.values()
     weights = _weights(mod["main"], params or {})
     inputs = [param.name for param in mod["main"].params if param.name not in weights]
     if ours := targets.ours_in_relay(target):
