@@ -66,6 +66,11 @@ class Geometry(NamedTuple):
         return self.window == self.strides == self.pool == (1, 1) and not any(self.padding)
 
     @property
+    def depth(self) -> int:
+        """How many inputs one output has."""
+        return self.taps * self.channels // self.groups
+
+    @property
     def taps(self) -> int:
         return self.window[0] * self.window[1]
 

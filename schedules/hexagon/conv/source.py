@@ -62,7 +62,6 @@ def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks)
         right = _overhang(shape, blocks, width, pitch)
         if not any(shape.padding) and right <= 0:
             return Source(program.read(x, layout), shape.size[0], width, pitch)
-    source = Source(program.read(x, layout), shape.size[0], width, pitch)
     top, left, bottom, _ = shape.padding
     margin = round_up(max(left, right), pixels_per_group(pitch))
     height, step = top + shape.size[0] + bottom, margin + width
@@ -72,6 +71,7 @@ def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks)
     is_there = layout == program.layout(x) and redirect(
         program, x, padded, rows, pitch, whole_pixels=True
     )
+    given = program.layout(x) if program.layout(x)[-1] == pitch else layout
     spec = border.Spec(
         images=shape.images,
         height=shape.size[0],
@@ -80,10 +80,10 @@ def prepare(program: HexagonProgram, x: Tensor, shape: Geometry, blocks: Blocks)
         margin=margin * pitch // VECTOR,
         row=width * pitch // VECTOR,
         valid=shape.size[1] * pitch,
-        copies=not is_there,
+        source_row=0 if is_there else as_rows(given)[1] * pitch,
     )
     reads = [program.constant(np.full(VECTOR, x.zero_point, x.dtype))]
-    reads += [] if is_there else [source.buffer]
+    reads += [] if is_there else [program.read(x, given)]
     program.launch(Kernel(border.border, spec), reads, [padded])
     return Source(padded, height, step, pitch, margin - left)
 

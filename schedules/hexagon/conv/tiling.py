@@ -96,11 +96,10 @@ def split(
     A thread keeps in L2 either a band of input, for all blocks, or a block, for the whole input.
     """
     cache, tiles = knobs.cache_kib << 10, ceil_div(blocks.groups, knobs.tile)
-    depth = shape.taps * shape.channels // shape.groups
-    weights_outer = depth * shape.outputs > max(input_bytes, cache * threads)
+    weights_outer = shape.depth * shape.outputs > max(input_bytes, cache * threads)
     fewest = min(1 if weights_outer else ceil_div(input_bytes, cache), tiles)
     chunks = np.append(np.full(blocks.number - 1, blocks.chunks), blocks.last_chunks)
-    block_packets = chunks * knobs.tile * blocks.valid * (depth * CHUNK / 256 + 3)
+    block_packets = chunks * knobs.tile * blocks.valid * (shape.depth * CHUNK / 256 + 3)
 
     def packets(bands: int) -> float:
         costs = np.outer(np.diff(np.arange(bands + 1) * tiles // bands), block_packets)

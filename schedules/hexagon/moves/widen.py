@@ -46,7 +46,9 @@ def widen(spec: Spec) -> Any:
                 *(b.load(source, lines[pixel] + i * VECTOR) for i in range(1, vectors)),
             ]
             loaded.append(following := b.load(source, lines[pixel + 1]))
+            # LLVM takes a constant shift at its word, where the machine takes its low bits.
+            shift = starts[pixel] if tasks > 1 else pixel * spec.pitch % VECTOR
             for i in range(vectors):
-                value = b.valignb(loaded[i + 1], loaded[i], starts[pixel])
+                value = b.valignb(loaded[i + 1], loaded[i], shift)
                 b.store(result, (first * vectors + pixel * vectors + i) * VECTOR, value)
     return b.finish()

@@ -1,7 +1,7 @@
 """Has a wide 8-bit convolution write without padding where that would only be copied away.
 
 That is at the model's outputs, before ops that read plain rows, and among the channels of a concat.
-Its stores are then unaligned, which with few channels costs more than the copy.
+Its stores are then unaligned, which with few channels and inputs costs more than the copy.
 
 before: concat(conv2d(x, w[136], bias), y)
 after:  concat(conv2d(x, w[136], bias, tight=True), y)
@@ -14,8 +14,12 @@ from tvm_qcom.graph import Graph, Node
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv import Conv
+from tvm_qcom.schedules.hexagon.conv.geometry import Geometry
 from tvm_qcom.schedules.hexagon.layout import CHUNK, as_rows, blocked
 from tvm_qcom.schedules.hexagon.repitch import WANT_PLAIN
+
+_DEEP = 512
+"""So many inputs to a window make its stores a small part of its packets."""
 
 
 def write_tight(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
@@ -27,7 +31,8 @@ def write_tight(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
             return False
         if len(y.shape) == 1:  # It has no width to pad, so its blocked layout is not whole vectors.
             return True
-        if as_rows(y.shape)[2] * y.itemsize <= VECTOR - CHUNK:
+        pixel_bytes, depth = as_rows(y.shape)[2] * y.itemsize, Geometry.of(node).depth
+        if pixel_bytes <= (CHUNK if depth >= _DEEP else VECTOR - CHUNK):
             return False
         if (reader := sole.get(y)) and _joins_channels(reader):
             return any(part.shape[-1] * y.itemsize % VECTOR for part in reader.inputs)

@@ -73,6 +73,11 @@ def test_ten_times_the_pixels_cost_at_most_ten_times_and_no_more_code(groups):
     assert len(large.assembly) <= 1.3 * len(small.assembly)
 
 
+def test_an_odd_width_needs_no_copies_in_the_arena():
+    small, large = (tvm_qcom.build(workloads.conv(size, 64, 3)).report for size in (32, 101))
+    assert large["arena_bytes"] <= 10 * small["arena_bytes"]
+
+
 def test_a_build_warns_of_a_heavy_op_that_is_scalar():
     with pytest.warns(UserWarning, match="'dense' will run as slow scalar code: .*v68"):
         tvm_qcom.build(workloads.gemm(128, 128, 128, "float32"), "hexagon-v66")
