@@ -15,7 +15,7 @@ from tvm_qcom.graph import Node, Tensor, constant
 from tvm_qcom.schedules.adreno import winograd
 from tvm_qcom.schedules.adreno.builder import within
 from tvm_qcom.schedules.adreno.family import FloatFamily
-from tvm_qcom.schedules.adreno.layout import LANES, Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import LANES, Extent
 from tvm_qcom.schedules.adreno.product import (
     BYTE_COST,
     Problem,
@@ -31,6 +31,7 @@ from tvm_qcom.schedules.adreno.program import AdrenoProgram, TensorKernel
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.view import View
 from tvm_qcom.schedules.adreno.weights import TAPS_FIRST, reorder
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _BLOCK = 2 * LANES

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.adreno.builder import Expr, splat, within
 from tvm_qcom.schedules.adreno.family import BUSY, FloatFamily
-from tvm_qcom.schedules.adreno.layout import Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import Extent
 from tvm_qcom.schedules.adreno.program import GROUPS, AdrenoProgram, TensorKernel
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.view import View
 from tvm_qcom.schedules.adreno.weights import TAPS_FIRST, reorder
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _WIDEST = 15

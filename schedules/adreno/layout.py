@@ -1,19 +1,16 @@
 """How tensors lie in the GPU's memory."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
+
+from tvm_qcom.schedules.sizes import as_rows, ceil_div
 
 LANES = 4
 TEXEL_BYTES = 4 * LANES
 """In float32."""
 
 Shape = tuple[int, ...]
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 class Extent(NamedTuple):
@@ -25,8 +22,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def of(cls, shape: Shape) -> "Extent":
-        *leading, width, channels = (1, 1, *shape)
-        return cls(math.prod(leading), width, channels)
+        return cls(*as_rows(shape))
 
     @property
     def slices(self) -> int:

@@ -17,9 +17,10 @@ from tvm import tirx
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.adreno.builder import Expr, builtin, lane, lanes, splat, texel
 from tvm_qcom.schedules.adreno.family import BUSY, FloatFamily
-from tvm_qcom.schedules.adreno.layout import LANES, Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import LANES, Extent
 from tvm_qcom.schedules.adreno.program import GROUPS, AdrenoProgram, TensorKernel, temporary
 from tvm_qcom.schedules.adreno.tail import Result
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 Pair = tuple[Expr, Expr]

@@ -22,10 +22,11 @@ from tvm import tirx
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.adreno.builder import Expr, lane, splat
 from tvm_qcom.schedules.adreno.family import BUSY
-from tvm_qcom.schedules.adreno.layout import LANES, TEXEL_BYTES, Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import LANES, TEXEL_BYTES, Extent
 from tvm_qcom.schedules.adreno.program import GROUPS, AdrenoProgram, TensorKernel, temporary
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.view import View
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 # Rough costs for ranking tiles, in issue slots of one lane.

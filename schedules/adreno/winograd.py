@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tvm_qcom.graph import Node, Tensor, constant
 from tvm_qcom.schedules.adreno.builder import Expr, splat, within
-from tvm_qcom.schedules.adreno.layout import TEXEL_BYTES, Extent, ceil_div
+from tvm_qcom.schedules.adreno.layout import TEXEL_BYTES, Extent
 from tvm_qcom.schedules.adreno.product import (
     BYTE_COST,
     LAUNCH_COST,
@@ -23,6 +23,7 @@ from tvm_qcom.schedules.adreno.product import (
 from tvm_qcom.schedules.adreno.program import AdrenoProgram, TensorKernel, temporary
 from tvm_qcom.schedules.adreno.tail import Result
 from tvm_qcom.schedules.adreno.weights import reorder
+from tvm_qcom.schedules.sizes import ceil_div
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}
 _MOST_TILES = 8191

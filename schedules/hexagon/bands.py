@@ -18,11 +18,12 @@ from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv import Conv
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.depthwise import Depthwise
-from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div, compact, round_up
+from tvm_qcom.schedules.hexagon.layout import Layout, compact
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import as_written, vector_rows
 from tvm_qcom.schedules.hexagon.traffic import Access, dram_bytes
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
 
 _MORE_PACKETS = 1.07

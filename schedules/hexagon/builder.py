@@ -22,6 +22,8 @@ import numpy as np
 import tvm
 from tvm import tirx
 
+from tvm_qcom.schedules.sizes import ceil_div
+
 Expr = Any
 """A TIR expression, or a Python number."""
 
@@ -202,7 +204,7 @@ class Builder:
 
     def prefetch(self, buffer: Any, offset: Expr, nbytes: int) -> None:
         """Start to bring a range into L2, in the background."""
-        if rows := min(-(-nbytes // VECTOR), 0xFFFF):
+        if rows := min(ceil_div(nbytes, VECTOR), 0xFFFF):
             self.l2fetch(buffer, offset, VECTOR, rows, VECTOR)
 
     def l2fetch(self, buffer: Any, offset: Expr, width: Expr, rows: Expr, stride: Expr) -> None:

@@ -16,6 +16,7 @@ import math
 from tvm_qcom.artifact.hexagon import OVERREAD_BYTES
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.sizes import as_rows, round_up
 
 Layout = tuple[int, ...]
 
@@ -23,14 +24,6 @@ CHUNK = 32
 NARROW = 6 * CHUNK
 SMALL_PITCHES = (4, 8, 16)
 SLACK = OVERREAD_BYTES
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
 
 
 def pixels_per_group(pitch_bytes: int) -> int:
@@ -71,9 +64,3 @@ def aligned(tensor: Tensor, layout: Layout) -> Layout:
     pitch = as_rows(layout)[2]
     serves = pitch % (CHUNK if pitch <= NARROW else VECTOR) == 0
     return with_pitch(tensor, pitch) if serves else blocked(tensor)
-
-
-def as_rows(layout: Layout) -> tuple[int, int, int]:
-    """The number of rows, the width and the pitch of a layout or a shape of any rank."""
-    *outer, width, pitch = (1, 1, *layout)
-    return math.prod(outer), width, pitch

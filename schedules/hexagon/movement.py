@@ -14,12 +14,12 @@ from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv.redirect import redirect
-from tvm_qcom.schedules.hexagon.layout import ceil_div
 from tvm_qcom.schedules.hexagon.moves import Axis
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import adopt, as_written, favoured, spread
 from tvm_qcom.schedules.hexagon.requantize import splats
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _LEAST_GATHERED_BYTES = 8

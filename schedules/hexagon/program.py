@@ -6,9 +6,10 @@ import numpy as np
 
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon import moves
-from tvm_qcom.schedules.hexagon.layout import Layout, as_rows
+from tvm_qcom.schedules.hexagon.layout import Layout
 from tvm_qcom.schedules.hexagon.moves import widen
 from tvm_qcom.schedules.program import Buffer, Kernel, Program
+from tvm_qcom.schedules.sizes import as_rows
 
 
 class HexagonProgram(Program[Layout]):

@@ -6,15 +6,10 @@ from collections.abc import Iterator, Sequence
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import VECTOR
-from tvm_qcom.schedules.hexagon.layout import (
-    Layout,
-    as_rows,
-    blocked,
-    compact,
-    small_pitch,
-)
+from tvm_qcom.schedules.hexagon.layout import Layout, blocked, compact, small_pitch
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.sizes import as_rows
 
 WANT_PLAIN = ("reshape", "transpose", "tir")
 _WANT_VECTOR_ROWS = ("conv2d", "conv2d_transpose", "max_pool2d", "avg_pool2d", "resize")

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from tvm_qcom.schedules.hexagon.layout import ceil_div
+from tvm_qcom.schedules.sizes import ceil_div
 
 _PAGE = 4096
 

@@ -18,18 +18,10 @@ from tvm_qcom.schedules.hexagon.conv import Conv, weights
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.conv.pixels import PIXELS, Spec, few_outputs, tile_packets
 from tvm_qcom.schedules.hexagon.epilogue import Requantized, unfuse
-from tvm_qcom.schedules.hexagon.layout import (
-    CHUNK,
-    Layout,
-    aligned,
-    as_rows,
-    ceil_div,
-    compact,
-    round_up,
-    small_pitch,
-)
+from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, aligned, compact, small_pitch
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Kernel
+from tvm_qcom.schedules.sizes import as_rows, ceil_div, round_up
 from tvm_qcom.targets import Target
 
 _CONV_CHANNELS_PER_PACKET = 6

@@ -12,15 +12,8 @@ from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.graph.ir import rearranged
 from tvm_qcom.schedules.hexagon.conv.geometry import has_constant_weights
-from tvm_qcom.schedules.hexagon.layout import (
-    CHUNK,
-    Layout,
-    blocked,
-    ceil_div,
-    round_up,
-    small_pitch,
-    with_pitch,
-)
+from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, blocked, small_pitch, with_pitch
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 
 def fold(node: Node) -> tuple[Node, Layout]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.hexagon.builder import VECTOR
-from tvm_qcom.schedules.hexagon.layout import CHUNK, as_rows, blocked, ceil_div, pixels_per_group
+from tvm_qcom.schedules.hexagon.layout import CHUNK, blocked, pixels_per_group
+from tvm_qcom.schedules.sizes import as_rows, ceil_div
 
 _MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 7, 9
 

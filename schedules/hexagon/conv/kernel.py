@@ -19,8 +19,9 @@ from tvm_qcom.schedules.hexagon.conv.products import Products, Sums
 from tvm_qcom.schedules.hexagon.conv.spec import Spec
 from tvm_qcom.schedules.hexagon.conv.terms import Terms
 from tvm_qcom.schedules.hexagon.epilogue import Output, Tile
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div
+from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.vectors import Vectors
+from tvm_qcom.schedules.sizes import ceil_div
 
 _MOST_PREFETCHED = 256 << 10
 

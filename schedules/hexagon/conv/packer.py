@@ -14,9 +14,10 @@ from tvm_qcom.graph import Node
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
 from tvm_qcom.schedules.hexagon.conv.weights import Packed, sum_factor
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, round_up
+from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Kernel
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 
 class Spec(NamedTuple):

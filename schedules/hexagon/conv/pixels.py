@@ -14,14 +14,11 @@ from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.epilogue import Requantized
-from tvm_qcom.schedules.hexagon.layout import (
-    CHUNK,
-    ceil_div,
-    round_up,
-)
+from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.hexagon.vectors import Vectors
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 PIXELS = 32
 

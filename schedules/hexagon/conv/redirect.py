@@ -8,9 +8,9 @@ import numpy as np
 from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon.conv import kernel
 from tvm_qcom.schedules.hexagon.conv.spec import Spec
-from tvm_qcom.schedules.hexagon.layout import as_rows
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.sizes import as_rows
 
 
 def redirect(

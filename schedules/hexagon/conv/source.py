@@ -14,15 +14,13 @@ from tvm_qcom.schedules.hexagon.layout import (
     SLACK,
     Layout,
     aligned,
-    as_rows,
-    ceil_div,
     compact,
     pixels_per_group,
-    round_up,
     with_pitch,
 )
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Kernel
+from tvm_qcom.schedules.sizes import as_rows, ceil_div, round_up
 
 
 class Source(NamedTuple):

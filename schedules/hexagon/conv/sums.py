@@ -13,16 +13,10 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.layout import (
-    CHUNK,
-    NARROW,
-    SLACK,
-    ceil_div,
-    pixels_per_group,
-    round_up,
-)
+from tvm_qcom.schedules.hexagon.layout import CHUNK, NARROW, SLACK, pixels_per_group
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 _AT_ONCE = 8
 _TAPS_AT_ONCE = 16

@@ -8,7 +8,8 @@ import numpy as np
 
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
 from tvm_qcom.schedules.hexagon.conv.products import Reduction, load_unit
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, round_up
+from tvm_qcom.schedules.hexagon.layout import CHUNK
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
 
 _ACCUMULATORS = 24

@@ -10,9 +10,10 @@ import numpy as np
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.hexagon.conv import tail
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry, has_constant_weights
-from tvm_qcom.schedules.hexagon.layout import CHUNK, round_up
+from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.sizes import round_up
 
 
 class Packed(NamedTuple):

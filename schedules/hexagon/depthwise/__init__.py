@@ -18,7 +18,6 @@ from tvm_qcom.schedules.hexagon.layout import (
     CHUNK,
     aligned,
     blocked,
-    ceil_div,
     pixels_per_group,
     small_pitch,
     with_pitch,
@@ -26,6 +25,7 @@ from tvm_qcom.schedules.hexagon.layout import (
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.requantize import BYTES
 from tvm_qcom.schedules.program import Kernel
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _MOST_PIECES = 3

@@ -19,8 +19,8 @@ from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.depthwise import lines
 from tvm_qcom.schedules.hexagon.depthwise.spec import Spec
 from tvm_qcom.schedules.hexagon.epilogue import Output, Sums, Tile
-from tvm_qcom.schedules.hexagon.layout import ceil_div, round_up
 from tvm_qcom.schedules.hexagon.vectors import Vectors
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 MOST_UNROLLED = 32
 

@@ -12,8 +12,9 @@ from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.depthwise.spec import Spec
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div
+from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.vectors import Vectors
+from tvm_qcom.schedules.sizes import ceil_div
 
 _VECTORS_IN_A_TURN = 8
 

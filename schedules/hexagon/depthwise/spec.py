@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry
 from tvm_qcom.schedules.hexagon.epilogue import Epilogue
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, pixels_per_group
+from tvm_qcom.schedules.hexagon.layout import CHUNK, pixels_per_group
+from tvm_qcom.schedules.sizes import ceil_div
 
 
 @dataclass(frozen=True)

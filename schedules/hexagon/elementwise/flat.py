@@ -18,12 +18,13 @@ from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import load_vectors
-from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, as_rows, ceil_div
+from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import favoured, spread
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Kernel
+from tvm_qcom.schedules.sizes import as_rows, ceil_div
 from tvm_qcom.targets import Target
 
 Step = Callable[..., Sequence[Expr]]

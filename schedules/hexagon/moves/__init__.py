@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR
-from tvm_qcom.schedules.hexagon.layout import round_up
 from tvm_qcom.schedules.hexagon.moves import strided, tiles
 from tvm_qcom.schedules.hexagon.moves.axes import Axis, offsets, simplify, strides
 from tvm_qcom.schedules.hexagon.moves.plan import plan
 from tvm_qcom.schedules.program import Buffer, Program
+from tvm_qcom.schedules.sizes import round_up
 
 __all__ = ["Axis", "between", "copy", "offsets", "simplify", "strides", "transpose"]
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR
-from tvm_qcom.schedules.hexagon.layout import ceil_div, pixels_per_group, round_up
+from tvm_qcom.schedules.hexagon.layout import pixels_per_group
 from tvm_qcom.schedules.hexagon.moves.axes import Axis, offsets
 from tvm_qcom.schedules.hexagon.moves.pieces import PERMUTE_PACKETS, SKIP, Pieces, cut, route
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 UNROLL = 4
 _LARGEST_PATTERN = 1 << 15

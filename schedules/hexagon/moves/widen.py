@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder
-from tvm_qcom.schedules.hexagon.layout import ceil_div, round_up
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 _VECTORS_IN_A_TASK = 32
 

@@ -10,12 +10,13 @@ from tvm import tirx
 
 from tvm_qcom.graph import Node
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div
+from tvm_qcom.schedules.hexagon.layout import Layout
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel
+from tvm_qcom.schedules.sizes import ceil_div
 
 
 class Images(NamedTuple):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.family import Family
-from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div, round_up
+from tvm_qcom.schedules.hexagon.layout import Layout
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, lanes
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
 
 FLOATS = ("float32", "float16")

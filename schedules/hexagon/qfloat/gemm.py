@@ -23,11 +23,11 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Cell, Expr
-from tvm_qcom.schedules.hexagon.layout import ceil_div
 from tvm_qcom.schedules.hexagon.prefetch import BLOCK_BYTES, Stream
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, Floats, lanes
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis, locate, turns
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
+from tvm_qcom.schedules.sizes import ceil_div
 
 _ACCUMULATORS = 16
 _REGISTERS = 24

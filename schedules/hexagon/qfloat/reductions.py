@@ -18,7 +18,6 @@ from tvm import tirx
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.hexagon import lanes
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.layout import ceil_div
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat import functions, loops
@@ -28,6 +27,7 @@ from tvm_qcom.schedules.hexagon.qfloat.fixed import Fixed
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis
 from tvm_qcom.schedules.hexagon.tasks import EVEN_SHARES, WORTH_THREADS, tasks_for
 from tvm_qcom.schedules.program import Kernel
+from tvm_qcom.schedules.sizes import ceil_div
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FOLDS = {

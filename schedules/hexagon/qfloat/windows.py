@@ -21,7 +21,6 @@ from tvm import tirx
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.arithmetic import pool_counts
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.layout import ceil_div
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat import border, loops, weights
@@ -29,6 +28,7 @@ from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, Floats, narrow,
 from tvm_qcom.schedules.hexagon.qfloat.family import FloatFamily, clamp_of, vectors_of, whole
 from tvm_qcom.schedules.hexagon.qfloat.loops import Axis
 from tvm_qcom.schedules.program import Kernel
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _UNROLLED_TAPS = 9

@@ -19,7 +19,6 @@ from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import accumulate
-from tvm_qcom.schedules.hexagon.layout import ceil_div, round_up
 from tvm_qcom.schedules.hexagon.moves import Axis, tiles
 from tvm_qcom.schedules.hexagon.moves.plan import plan
 from tvm_qcom.schedules.hexagon.prefetch import Stream
@@ -27,6 +26,7 @@ from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import as_written
 from tvm_qcom.schedules.hexagon.tasks import EVEN_SHARES, WORTH_THREADS, tasks_for
 from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 _TRANSPOSE_PACKETS = 6
 _SHORTEST_PART, _LONGEST_PART = 64, 512

@@ -17,7 +17,7 @@ from tvm_qcom.graph.arithmetic import pool_counts
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import accumulate, extreme, load_vectors, worst
-from tvm_qcom.schedules.hexagon.layout import ceil_div, pixels_per_group, round_up
+from tvm_qcom.schedules.hexagon.layout import pixels_per_group
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import average
@@ -25,6 +25,7 @@ from tvm_qcom.schedules.hexagon.repitch import deliver, vector_rows
 from tvm_qcom.schedules.hexagon.requantize import Clamp, Narrow, Rescale
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
 
 _MOST_SUMMED_ROWS = 128

@@ -18,12 +18,13 @@ from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import load_vectors
-from tvm_qcom.schedules.hexagon.layout import Layout, ceil_div, with_pitch
+from tvm_qcom.schedules.hexagon.layout import Layout, with_pitch
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import as_written, vector_rows
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Buffer, Kernel
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _EXACT_FLOAT_BITS = 15

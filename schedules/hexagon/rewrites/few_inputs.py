@@ -19,7 +19,8 @@ from tvm_qcom.graph.ir import rearranged
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.conv import Conv, folding
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry
-from tvm_qcom.schedules.hexagon.layout import CHUNK, ceil_div, round_up
+from tvm_qcom.schedules.hexagon.layout import CHUNK
+from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 _WORD = 4
 _LEAST_SAVED = 4

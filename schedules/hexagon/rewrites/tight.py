@@ -15,8 +15,9 @@ from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv import Conv
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry
-from tvm_qcom.schedules.hexagon.layout import CHUNK, as_rows, blocked
+from tvm_qcom.schedules.hexagon.layout import CHUNK, blocked
 from tvm_qcom.schedules.hexagon.repitch import WANT_PLAIN
+from tvm_qcom.schedules.sizes import as_rows
 
 _DEEP = 512
 """So many inputs to a window make its stores a small part of its packets."""

@@ -12,7 +12,7 @@ from tvm_qcom.graph import Graph, Node, Tensor
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.graph.ir import rearranged
-from tvm_qcom.schedules.hexagon.layout import ceil_div
+from tvm_qcom.schedules.sizes import ceil_div
 
 
 def split_phases(graph: Graph) -> Graph:

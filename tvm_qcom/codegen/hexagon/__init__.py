@@ -14,9 +14,9 @@ from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv.kernel import conv
 from tvm_qcom.schedules.hexagon.conv.pixels import few_outputs
 from tvm_qcom.schedules.hexagon.depthwise.kernel import depthwise
-from tvm_qcom.schedules.hexagon.layout import round_up
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Buffer, Launch
+from tvm_qcom.schedules.sizes import round_up
 from tvm_qcom.toolchain import skel
 
 _MULTIPLYING = (conv, depthwise, few_outputs)

@@ -67,7 +67,7 @@ def _cached(kernel: Kernel, version: int) -> Compiled:
         entry = {"assembly": assembly, "code": base64.b64encode(code).decode(), **launch}
         return json.dumps(entry).encode()
 
-    sources = storage.source_digest("graph", "schedules/hexagon", "codegen/hexagon")
+    sources = storage.source_digest("graph", "schedules", "codegen/hexagon")
     name = f"{kernel.make.__module__}.{kernel.make.__qualname__}"
     key = storage.digest(
         sources,
