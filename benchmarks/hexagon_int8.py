@@ -146,13 +146,13 @@ def main() -> None:
     parser.add_argument("--chart", metavar="FILE", help="also draw the kernels' rates")
     args = parser.parse_args()
     folder = os.environ.get("TVM_QCOM_MODELS")
+    if folder:  # First, because a child's peak memory is at least this process's.
+        compile_cost(Path(folder, NETWORKS[0]))
     with tvm_qcom.connect("hexagon", "emulator") as remote:
         rates = kernel_rates(remote)
         awkward_rates(remote)
         if folder:
             networks(remote, Path(folder))
-    if folder:
-        compile_cost(Path(folder, NETWORKS[0]))
     if args.chart:
         chart(rates, args.chart)
 

@@ -72,13 +72,15 @@ def pixel_sums(spec: PixelSpec) -> Any:
         if step <= SLACK and not _is_unaligned(spec.pitch):  # The last task reads past the end.
             sums = _short_pixels(b, spec, source, mask, task * step)
         elif spec.pitch % VECTOR == 0 and spec.pitch <= _LONGEST_UNROLLED and tasks > 1:
-            first = b.let(tirx.min(first, spec.pixels - CHUNK))
-            sums = _short_pixels(b, spec, source, mask, first * spec.pitch)
+            back = b.let(tirx.min(first, spec.pixels - CHUNK))  # The last task steps back.
+            sums = b.vror(
+                _short_pixels(b, spec, source, mask, back * spec.pitch), (first - back) * 4
+            )
         else:
             parts = range(0, min(spec.pixels, CHUNK), _AT_ONCE)
             partial = [_long_pixels(b, spec, source, mask, first + i) for i in parts]
             sums = _tree(b, (partial * 4)[: CHUNK // _AT_ONCE])
-        b.store(result, first * 4, sums)
+        b.store(result, task * VECTOR, sums)
     return b.finish()
 
 

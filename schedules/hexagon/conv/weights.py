@@ -71,10 +71,13 @@ def pack(
     size = blocks.number, blocks.columns * CHUNK, shape.taps, depth
     dense = np.full(size, sum_factor(w), np.uint8)
     points = np.broadcast_to(zero_points(w), shape.outputs)
-    for output, start in enumerate(_group_starts(shape)):
-        block, lane = divmod(output, lanes)
-        dense[block, lane] = points[output]
-        dense[block, lane, :, start - firsts[block] :][:, :each] = values[output]
+    starts, outputs = _group_starts(shape), np.arange(shape.outputs)
+    # Outputs of one block and group are set together.
+    for run in np.split(outputs, np.flatnonzero(np.diff(starts) | np.diff(outputs // lanes)) + 1):
+        block, lane = divmod(int(run[0]), lanes)
+        rows, some = dense[block, lane : lane + len(run)], slice(run[0], run[-1] + 1)
+        rows[:] = points[some, None, None]
+        rows[..., starts[run[0]] - firsts[block] :][..., :each] = values[some]
     for block, first in enumerate(firsts):
         dense[block, :, :, shape.channels - first :] = 0
     words = dense.view(np.uint32).reshape(*size[:2], -1)
