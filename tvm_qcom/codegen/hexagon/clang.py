@@ -40,6 +40,9 @@ def to_assembly(text: str, version: int, *, ordered: bool, pipelined: bool = Fal
     if not pipelined:
         return _sound(text, version, always, _EVER_PLAINER[1:])
     first = _sound(text, version, (*always, _EARLY_LOADS), _EVER_PLAINER)
+    if stalls.stall_share(first) >= _TOLERATED_STALLS:  # The pipeliner knows nothing of them.
+        plain = _sound(text, version, (*always, _EARLY_LOADS), _EVER_PLAINER[1:])
+        return first if qfloat.moved_qfloats(plain) else min(first, plain, key=stalls.cost)
     if not _may_gain_by_late_loads(first):
         return first
     second = _sound(text, version, always, _EVER_PLAINER)
