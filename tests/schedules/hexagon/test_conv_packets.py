@@ -17,7 +17,7 @@ def measure(graph):
     return ran, sum(op["macs"] for op in ran.ops) / ran.packets
 
 
-@pytest.mark.parametrize(("constant_weights", "rate"), [(True, 238), (False, 230)])
+@pytest.mark.parametrize(("constant_weights", "rate"), [(True, 242), (False, 230)])
 def test_gemm(constant_weights, rate):
     options = {"raw": True, "per_channel": False, "constant_weights": constant_weights}
     ran, measured = measure(

@@ -12,14 +12,14 @@ from tvm_qcom.runtime.network import Network
 
 # Model: the most packets, and how many steps its last op, if that is a softmax, may differ by.
 MODELS = {
-    "tf2_mobilenet_v2_1.0_224_ptq.tflite": (2_400_000, 1),
-    "mobilenet_v2_1.0_224_quant.tflite": (2_700_000, 1),
-    "resnet50_int8.tflite": (18_700_000, 0),
-    "deeplabv3_mnv2_dm05_pascal_quant.tflite": (10_200_000, 0),
-    "kws_ref_model.tflite": (40_000, 1),
-    "pretrainedResnet_quant.tflite": (115_000, 1),
+    "tf2_mobilenet_v2_1.0_224_ptq.tflite": (2_280_000, 1),
+    "mobilenet_v2_1.0_224_quant.tflite": (2_460_000, 1),
+    "resnet50_int8.tflite": (18_400_000, 0),
+    "deeplabv3_mnv2_dm05_pascal_quant.tflite": (9_400_000, 0),
+    "kws_ref_model.tflite": (35_000, 1),
+    "pretrainedResnet_quant.tflite": (92_000, 1),
     "ad01_int8.tflite": (4_000, 0),
-    "micro_speech_quantized.tflite": (31_000, 1),
+    "micro_speech_quantized.tflite": (9_000, 1),
 }
 
 
@@ -45,9 +45,10 @@ def test_a_model_runs_whole_and_exact_in_one_call(name):
     assert [op["name"] for op in ops if not op["vectorized"]] == []
     assert stats["calls"] == 1
     assert stats["packets"] <= MODELS[name][0]
+    if stats["packets"] > 1e6:
+        assert max(op["estimated_stall_share"] for op in ops) < 0.1
     if name.startswith("resnet50"):
         assert stats["packets"] / stats["longest_thread_packets"] >= 3.8
-        assert max(op["estimated_stall_share"] for op in ops) < 0.1
         traffic = sum(op["estimated_dram_bytes"] for op in ops)
         assert traffic < 2 * len(library.artifact.sections["constants"])
 
