@@ -10,7 +10,9 @@ from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.layout import CHUNK, blocked, pixels_per_group
 from tvm_qcom.schedules.sizes import as_rows, ceil_div
 
-_MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 7, 9
+_MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 7, 11
+_RAGGED_LANES = 20
+"""With so few lanes in the last chunk, one block is best even if its tile is two pixels."""
 
 
 class Geometry(NamedTuple):
@@ -102,7 +104,8 @@ class Blocks(NamedTuple):
         _, real_width, channels = as_rows(output.shape)
         pixels = 1 if tight else pixels_per_group(pitch * output.itemsize)
         total = ceil_div(channels, CHUNK)
-        most = _MOST_RAGGED_CHUNKS if 0 < channels % CHUNK <= CHUNK // 2 else _MOST_CHUNKS
+        is_ragged = 0 < channels % CHUNK <= _RAGGED_LANES
+        most = _MOST_RAGGED_CHUNKS if is_ragged else _MOST_CHUNKS
         is_simple = shape.groups == 1 and shape.pool == (1, 1)
         chunks = total if pixels > 1 or (is_simple and total <= most) else min(total, 4)
         number = ceil_div(total, chunks)

@@ -97,7 +97,9 @@ def split(
     A thread keeps in L2 either a band of input, for all blocks, or a block, for the whole input.
     """
     cache, tiles = knobs.cache_kib << 10, ceil_div(blocks.groups, knobs.tile)
-    weights_outer = shape.depth * shape.outputs > max(input_bytes, cache * threads)
+    # A short last block would leave the last thread idle, unless each thread has several.
+    is_even = blocks.last_chunks == blocks.chunks or blocks.number >= 2 * threads
+    weights_outer = is_even and shape.depth * shape.outputs > max(input_bytes, cache * threads)
     fewest = min(1 if weights_outer else ceil_div(input_bytes, cache), tiles)
     chunks = np.append(np.full(blocks.number - 1, blocks.chunks), blocks.last_chunks)
     block_packets = chunks * knobs.tile * blocks.valid * (shape.depth * CHUNK / 256 + 3)
@@ -107,7 +109,8 @@ def split(
         costs = (
             np.tile((costs.T if weights_outer else costs).ravel(), shape.matrices) + _TASK_PACKETS
         )
-        done = np.append(0, np.cumsum(costs))
-        return float(np.diff(done[np.arange(threads + 1) * len(costs) // threads]).max())
+        return float(
+            max(share.sum() for share in np.array_split(costs, threads))
+        )  # As at run time.
 
     return min(range(fewest, min(fewest + 2 * threads, tiles + 1)), key=packets), weights_outer

@@ -41,7 +41,7 @@ def window(rng):
 def random_conv(rng):
     image, attrs = window(rng)
     channels = pick(rng, 1, 3, 8, 13, 24, 40, 64, 90, 128, 150, 192, 260)
-    outputs = pick(rng, 1, 16, 33, 64, 96, 100, 144, 192, 200, 320)
+    outputs = pick(rng, 1, 16, 33, 64, 96, 100, 144, 192, 200, 300, 320)
     return conv(rng, (*image, channels), outputs, **attrs, **arithmetic(rng))
 
 

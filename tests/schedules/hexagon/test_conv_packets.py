@@ -38,6 +38,7 @@ def test_gemm(constant_weights, rate):
         (14, 128, 3, 230),
         (14, 129, 3, 185),
         (19, 160, 3, 220),
+        (14, 320, 3, 235),
     ],
 )
 def test_conv(size, channels, window, rate):
@@ -46,6 +47,7 @@ def test_conv(size, channels, window, rate):
         conv(np.random.default_rng(0), shape, channels, (window,) * 2, padding=padding)
     )
     assert measured >= rate
+    assert ran.packets > 3.2 * ran.stats["longest_thread_packets"]
     assert ran.ops[0]["estimated_stall_share"] < 0.1
     assert "dcfetch" in ran.assembly
     assert "l2fetch" in ran.assembly
