@@ -28,7 +28,7 @@ from tvm_qcom.targets import Target
 
 _MORE_PACKETS = 1.07
 _PACKETS_PER_DRAM_BYTE = 0.05
-"""Four threads issue 0.7 packets while DRAM gives a byte. Prefetching should hide most of that."""
+"""An assumption: published rates make a byte worth 0.7 packets, and prefetching hides most."""
 _CACHE_SHARE = 0.75  # The rest holds code, the inputs' sums and any copies.
 _SAMPLED_BANDS = 6  # The later ones move what the last of these does.
 _PRODUCTS_PER_PACKET, _PACKETS_PER_VECTOR, _LAUNCH_PACKETS = 256, 14, 300

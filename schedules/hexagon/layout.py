@@ -64,3 +64,8 @@ def aligned(tensor: Tensor, layout: Layout) -> Layout:
     pitch = as_rows(layout)[2]
     serves = pitch % (CHUNK if pitch <= NARROW else VECTOR) == 0
     return with_pitch(tensor, pitch) if serves else blocked(tensor)
+
+
+def in_vectors(tensor: Tensor, layout: Layout) -> Layout:
+    """Like ``aligned``, but few channels get a small pitch unless they already fill chunks."""
+    return compact(tensor) if layout[-1] % CHUNK else aligned(tensor, layout)

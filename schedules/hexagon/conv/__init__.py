@@ -18,7 +18,6 @@ from tvm_qcom.schedules.hexagon.epilogue import unfuse
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.hexagon.requantize import BYTES
 from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.targets import Target
 
@@ -29,7 +28,7 @@ class Conv(Family):
     hardware_knobs: ClassVar[tuple[str, ...]] = ("cache_kib", "prefetch")
 
     def applies(self, node: Node) -> bool:
-        return all(tensor.dtype in BYTES for tensor in node.inputs[:2])
+        return all(tensor.is_8_bit for tensor in node.inputs[:2])
 
     def refusal(self, node: Node, target: Target) -> str | None:
         conv = unfuse(node)[0]

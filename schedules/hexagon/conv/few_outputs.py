@@ -18,7 +18,7 @@ from tvm_qcom.schedules.hexagon.conv import Conv, weights
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.conv.pixels import PIXELS, Spec, few_outputs, tile_packets
 from tvm_qcom.schedules.hexagon.epilogue import Requantized, unfuse
-from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, aligned, compact, small_pitch
+from tvm_qcom.schedules.hexagon.layout import CHUNK, Layout, compact, in_vectors, small_pitch
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Kernel
 from tvm_qcom.schedules.sizes import as_rows, ceil_div, round_up
@@ -93,7 +93,7 @@ class FewOutputs(Conv):
 
 def _source_layout(x: Tensor, given: Layout, result: Layout) -> Layout:
     """A layout of the input in which every tile, the last too, starts at a whole vector."""
-    source = compact(x) if given[-1] % CHUNK else aligned(x, given)
+    source = in_vectors(x, given)
     if _runs(source[-2], result)[1] * source[-1] % VECTOR:
         return result
     return (*source[:-2], result[-2], source[-1]) if result[-2] < PIXELS else source

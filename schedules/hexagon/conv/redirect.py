@@ -9,6 +9,7 @@ from tvm_qcom.graph import Tensor
 from tvm_qcom.schedules.hexagon.conv import kernel
 from tvm_qcom.schedules.hexagon.conv.spec import Spec
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.repitch import as_written
 from tvm_qcom.schedules.program import Buffer
 from tvm_qcom.schedules.sizes import as_rows
 
@@ -28,7 +29,8 @@ def redirect(
     """
     if x.data is not None or len(program.readers.get(x, ())) != 1 or x in program.graph.outputs:
         return False
-    source, (_, width, own_pitch) = program.read(x, program.layout(x)), as_rows(program.layout(x))
+    source, layout = as_written(program, x)
+    _, width, own_pitch = as_rows(layout)
     users = [
         i for i, launch in enumerate(program.launches) if source in launch.reads + launch.writes
     ]

@@ -13,8 +13,7 @@ from tvm_qcom.schedules.hexagon.layout import (
     CHUNK,
     SLACK,
     Layout,
-    aligned,
-    compact,
+    in_vectors,
     pixels_per_group,
     with_pitch,
 )
@@ -38,12 +37,12 @@ def _layouts(program: HexagonProgram, x: Tensor, blocks: Blocks) -> list[Layout]
     given, channels = program.layout(x), x.shape[-1]
     # Loading four bytes at a time takes slots that only a wide tile has to spare.
     unit = 4 if blocks.chunks > 3 and blocks.sums == "lane" else 8
-    in_vectors = compact(x) if given[-1] % CHUNK else aligned(x, given)
+    last = in_vectors(x, given)
     if given[-1] % unit == 0 and (channels > 2 * CHUNK or blocks.sums != "buffer"):
-        return [given, in_vectors]
+        return [given, last]
     if given == x.shape and channels > VECTOR:
-        return [with_pitch(x, round_up(channels, VECTOR)), in_vectors]
-    return [in_vectors]
+        return [with_pitch(x, round_up(channels, VECTOR)), last]
+    return [last]
 
 
 def _overhang(shape: Geometry, blocks: Blocks, width: int, pitch: int) -> int:

@@ -109,8 +109,7 @@ def split(
         costs = (
             np.tile((costs.T if weights_outer else costs).ravel(), shape.matrices) + _TASK_PACKETS
         )
-        return float(
-            max(share.sum() for share in np.array_split(costs, threads))
-        )  # As at run time.
+        shares = np.array_split(costs, threads)  # As the runtime shares them out.
+        return float(max(share.sum() for share in shares))
 
     return min(range(fewest, min(fewest + 2 * threads, tiles + 1)), key=packets), weights_outer

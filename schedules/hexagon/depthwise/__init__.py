@@ -23,7 +23,6 @@ from tvm_qcom.schedules.hexagon.layout import (
     with_pitch,
 )
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.hexagon.requantize import BYTES
 from tvm_qcom.schedules.program import Kernel
 from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
@@ -36,7 +35,7 @@ def is_depthwise(node: Node) -> bool:
     """Whether a convolution has constant weights, and each output reads one input channel."""
     x, w, bias = node.inputs[:3]
     constant = w.data is not None and bias.data is not None
-    return constant and 1 < node.attrs["groups"] == x.shape[3] and {x.dtype, w.dtype} <= {*BYTES}
+    return constant and 1 < node.attrs["groups"] == x.shape[3] and x.is_8_bit and w.is_8_bit
 
 
 class Depthwise(Family):

@@ -15,7 +15,7 @@ from tvm_qcom.graph.rewrite import merge_pairs
 from tvm_qcom.schedules.family import Family
 from tvm_qcom.schedules.hexagon.conv import Conv, tiling
 from tvm_qcom.schedules.hexagon.conv.geometry import Blocks, Geometry
-from tvm_qcom.schedules.hexagon.layout import SMALL_PITCHES
+from tvm_qcom.schedules.hexagon.layout import small_pitch
 
 
 def fuse_pools(graph: Graph, family_of: Callable[[Node], Family]) -> Graph:
@@ -33,7 +33,7 @@ def _fuse(conv: Node, pool: Node) -> Node | None:
     covered = (after.shape[axis] * window[axis - 1] <= before.shape[axis] for axis in (1, 2))
     if window != tuple(pool.attrs["strides"]) or any(pool.attrs["padding"][:2]) or not all(covered):
         return None
-    if before.quant != after.quant or before.shape[3] <= SMALL_PITCHES[-1]:  # Folding gains more.
+    if before.quant != after.quant or small_pitch(before.shape[3]):  # Folding gains more.
         return None
     low, high = output_range(pool)
     clamp = tuple(min(max(end, low), high) for end in output_range(conv))
