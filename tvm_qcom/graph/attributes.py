@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from tvm_qcom.graph.block_weights import BlockWeights
 from tvm_qcom.graph.formulas import Formula, Interpolation
 
 Bounds = tuple[float, float]
@@ -82,6 +83,17 @@ class AvgPoolAttrs(PoolAttrs):
 class MatmulAttrs(RoundingAttrs):
     transpose_b: bool = False
     """Whether the second operand is ``[..., N, K]``."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockAttrs(Attrs):
+    weights: BlockWeights
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockDenseAttrs(BlockAttrs):
+    rounds_input: bool = False
+    """Whether a schedule may round the input to int8, with a scale for each 32 values."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from tvm_qcom.errors import InputError
 from tvm_qcom.graph import arithmetic, fixed_point, tables
 from tvm_qcom.graph.attributes import (
     AxisAttrs,
+    BlockAttrs,
     CheckAttrs,
     QuantizeAttrs,
     ReduceAttrs,
@@ -47,6 +48,19 @@ def _gather(node: Node, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     if ((places < -x.shape[axis]) | (places >= x.shape[axis])).any():
         raise InputError(f"{node.name!r} is given an index outside an axis of {x.shape[axis]}")
     return x.take(places, axis)
+
+
+def _block_dense(node: Node, x: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    weights = node.attrs_as(BlockAttrs).weights
+    return np.concatenate([x @ weights.dequantize(rows).T for rows in weights.chunks()], -1) + bias
+
+
+def _block_gather(node: Node, indices: np.ndarray) -> np.ndarray:
+    weights = node.attrs_as(BlockAttrs).weights
+    rows, places = weights.shape[0], indices.astype(np.int64).ravel()
+    if ((places < -rows) | (places >= rows)).any():
+        raise InputError(f"{node.name!r} is given an index outside an axis of {rows}")
+    return weights.dequantize(places).reshape(node.output.shape)
 
 
 def _pairwise(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray | None:
@@ -111,6 +125,8 @@ _NUMPY: dict[str, Callable[..., np.ndarray | None]] = {
     "concat": lambda node, *parts: np.concatenate(parts, node.attrs_as(AxisAttrs).axis),
     "slice": _slice,
     "gather": _gather,
+    "block_dense": _block_dense,
+    "block_gather": _block_gather,
     "cast": _cast,
     "check": _check,
     "binary": _binary,

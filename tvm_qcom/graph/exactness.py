@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor, functions
-from tvm_qcom.graph.attributes import NormAttrs, TirAttrs, UnaryAttrs
+from tvm_qcom.graph.attributes import BlockAttrs, NormAttrs, TirAttrs, UnaryAttrs
 from tvm_qcom.graph.function_traits import Trait, has_trait
 from tvm_qcom.graph.jumps import jumps_on_floats
 from tvm_qcom.graph.traits import Access, Values
@@ -210,7 +210,7 @@ class _Unrounded:
                 self._rounded.update(tensor for tensor in node.outputs if tensor.is_float)
 
     def operands_of(self, node: Node) -> bool:
-        if not self._rounded.isdisjoint(node.inputs):
+        if isinstance(node.attrs, BlockAttrs) or not self._rounded.isdisjoint(node.inputs):
             return False
         constants = [t.data for t in node.inputs if t.data is not None and t.is_float]
         return node.fn in _CHOICES or all(map(is_coarse, constants))

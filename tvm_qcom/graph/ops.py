@@ -16,6 +16,7 @@ from tvm_qcom.graph import attributes, functions, shapes
 from tvm_qcom.graph.attributes import Attrs
 from tvm_qcom.graph.definitions import (
     attention,
+    blocks,
     elementwise,
     frames,
     linear,
@@ -59,7 +60,7 @@ class OpDef:
     @property
     def has_bias(self) -> bool:
         """Whether its third input is added to those sums."""
-        return "bias" in (self.operands or ())
+        return self.is_product and "bias" in (self.operands or ())
 
     @property
     def selectors(self) -> list[int]:
@@ -147,6 +148,28 @@ _TABLE = [
         macs=_row_for_each_output,
         access=Access.MATRIX,
         values=Values.COMPUTED,
+    ),
+    # As dense, in float32. Its block-quantized weights are an attribute: see ``graph.blocks``.
+    OpDef(
+        "block_dense",
+        operands=("x", "bias"),
+        attrs=attributes.BlockDenseAttrs,
+        define=blocks.block_dense,
+        fits=shapes.block_dense,
+        macs=_row_for_each_output,
+        access=Access.ANY,
+        values=Values.COMPUTED,
+    ),
+    # Rows of such weights, as float32. Negative indices count from the end.
+    OpDef(
+        "block_gather",
+        operands=("indices",),
+        attrs=attributes.BlockAttrs,
+        define=blocks.block_gather,
+        fits=shapes.block_gather,
+        macs=None,
+        access=Access.ANY,
+        values=Values.CONVERTED,
     ),
     # The low or the high bytes of a 16-bit image, or both, as one uint8 image.
     OpDef(

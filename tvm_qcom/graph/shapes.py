@@ -73,6 +73,16 @@ def dense(node: Node) -> bool:
     return x[:-1] == y[:-1] and w == y[-1:] + x[-1:] and bias == y[-1:]
 
 
+def block_dense(node: Node) -> bool:
+    (x, bias, y), weights = _shapes(node), node.attrs_as(attributes.BlockAttrs).weights
+    return x[:-1] == y[:-1] and weights.shape == y[-1:] + x[-1:] and bias == y[-1:]
+
+
+def block_gather(node: Node) -> bool:
+    (indices, y), weights = _shapes(node), node.attrs_as(attributes.BlockAttrs).weights
+    return y == (*indices, weights.shape[1])
+
+
 def batch_matmul(node: Node) -> bool:
     a, b, y = _shapes(node)
     if min(len(a), len(b)) < 2:

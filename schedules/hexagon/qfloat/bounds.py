@@ -12,6 +12,7 @@ import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, fixed_point
 from tvm_qcom.graph.attributes import (
+    BlockAttrs,
     MatmulAttrs,
     NormAttrs,
     PadAttrs,
@@ -102,6 +103,10 @@ def _of_finite(node: Node, inputs: Sequence[float]) -> float:
     op, x = node.op_def, inputs[0]
     if op.is_product:
         return _of_product(node, inputs)
+    if isinstance(node.attrs, BlockAttrs):
+        weights = node.attrs.weights
+        is_product = node.op == "block_dense"
+        return x * weights.shape[1] * weights.largest + inputs[1] if is_product else weights.largest
     if isinstance(node.attrs, RecurrentAttrs):
         return _of_recurrence(node, node.attrs, inputs)
     if op.keeps_values or node.op == "resize":

@@ -18,7 +18,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvm_qcom.graph import Graph, Node, Tensor, overflow
-from tvm_qcom.graph.attributes import AxisAttrs, TirAttrs, UpdateAttrs
+from tvm_qcom.graph.attributes import AxisAttrs, BlockAttrs, TirAttrs, UpdateAttrs
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.evaluate import evaluate
 from tvm_qcom.graph.functions import DIVISIONS, is_float_expr
@@ -65,6 +65,10 @@ def _checked_inputs(b: Builder, node: Node, name: str) -> Iterator[tuple[int, Te
         size = node.inputs[0].shape[node.attrs_as(AxisAttrs).axis]
         message = f"{name} (gather) was given an index outside its axis of {size}"
         yield 1, b.check(node.inputs[1], -size, size - 1, message)
+    elif node.op == "block_gather":
+        size = node.attrs_as(BlockAttrs).weights.shape[0]
+        message = f"{name} (block_gather) was given an index outside its {size} rows"
+        yield 0, b.check(node.inputs[0], -size, size - 1, message)
     elif isinstance(node.attrs, UpdateAttrs) and not node.attrs.clamps_position:
         size, count = (tensor.shape[node.attrs.axis] for tensor in node.inputs[:2])
         message = (

@@ -6,6 +6,7 @@ from typing import SupportsIndex
 import tvm
 
 from tvm_qcom.graph import Node, Tensor
+from tvm_qcom.graph.block_weights import BlockWeights
 from tvm_qcom.graph.fixed_point import limits, output_range
 from tvm_qcom.support import storage
 
@@ -68,6 +69,8 @@ def _as_json(value: object) -> object:
         return [_as_json(item) for item in value]
     if isinstance(value, tvm.tirx.PrimFunc):
         return storage.digest(value.script())
+    if isinstance(value, BlockWeights):
+        return [*value.shape, value.format]
     if isinstance(value, str | bool):
         return value
     return int(value) if isinstance(value, SupportsIndex) else None

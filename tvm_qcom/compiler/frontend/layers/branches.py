@@ -13,8 +13,8 @@ def _harmless_operands(node: Node, form: Form | None) -> dict[int, float]:
     """For each operand on which a node can fail a run, a value on which it does not."""
     if isinstance(node.attrs, CheckAttrs):
         return {1: min(max(0, node.attrs.low), node.attrs.high)}
-    if node.op == "gather":
-        return {1: 0}
+    if node.op in ("gather", "block_gather"):
+        return dict.fromkeys(node.op_def.selectors, 0)
     if node.fn in DIVISIONS and not node.output.is_float:
         return {1: node.inputs[1].zero_point + 1}
     if node.op == "quantize" and form is Form.QDQ:

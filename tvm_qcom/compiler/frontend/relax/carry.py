@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relax
 
 from tvm_qcom.compiler.frontend.relax.conversions import relax_constant, relax_type
 from tvm_qcom.graph import Graph, Node, Quant, Tensor
+from tvm_qcom.graph.block_weights import BlockWeights, Structure, from_arrays
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.definitions import define, operands
 from tvm_qcom.graph.formulas import Interpolation, Logistic, Piece, Spline
@@ -53,7 +55,9 @@ def _describe(node: Node) -> str:
 
 
 def _as_json(value: Any) -> Any:
-    """A NumPy number, or a table's formula or a part of one."""
+    """A NumPy number, or a table's formula or a part of one. Block weights' arrays are tables."""
+    if isinstance(value, BlockWeights):
+        return value.structure
     return {type(value).__name__: vars(value)} if type(value) in _FORMULAS else value.tolist()
 
 
@@ -78,6 +82,9 @@ def restore(
     label = attrs.pop("label", None)
     if op == "tir":
         attrs["func"] = func.without_attr(ATTRIBUTE)
+    if "weights" in attrs:
+        arrays = [np.asarray(table.data) for table in args[len(quants) :]]
+        attrs["weights"] = from_arrays(Structure(*attrs["weights"]), arrays)
     inputs = [
         b.relabel(tensor, quant and Quant(*_frozen(quant)))
         for tensor, quant in zip(args, quants, strict=False)  # Tables follow the node's inputs.
