@@ -36,14 +36,13 @@ typedef struct {
 } network;
 
 static tq_cl_image_format image_format(uint32_t kind, bool dots) {
-  bool is_in_words = kind == TQ_INT8_WORDS || kind == TQ_UINT8_WORDS;
-  if (dots && is_in_words) return (tq_cl_image_format){TQ_CL_RGBA, TQ_CL_UNSIGNED_INT32};
+  if (dots && tq_is_in_words(kind)) return (tq_cl_image_format){TQ_CL_RGBA, TQ_CL_UNSIGNED_INT32};
   if (dots && kind == TQ_LEVELS) return (tq_cl_image_format){TQ_CL_R, TQ_CL_UNSIGNED_INT32};
   static const uint32_t kTypes[] = {
       [TQ_FLOAT_TEXELS] = TQ_CL_FLOAT,     [TQ_HALF_TEXELS] = TQ_CL_HALF_FLOAT,
       [TQ_INT8_TEXELS] = TQ_CL_SNORM_INT8, [TQ_UINT8_TEXELS] = TQ_CL_UNORM_INT8,
       [TQ_INT8_WORDS] = TQ_CL_SNORM_INT8,  [TQ_UINT8_WORDS] = TQ_CL_UNORM_INT8,
-      [TQ_LEVELS] = TQ_CL_HALF_FLOAT,
+      [TQ_LEVELS] = TQ_CL_HALF_FLOAT,      [TQ_UINT32_TEXELS] = TQ_CL_UNSIGNED_INT32,
   };
   return (tq_cl_image_format){TQ_CL_RGBA, kTypes[kind]};
 }
@@ -51,7 +50,7 @@ static tq_cl_image_format image_format(uint32_t kind, bool dots) {
 /* NULL if the device has no such image, for whatever reason. */
 static tq_cl_id create_image(tq_opencl* opencl, const tq_opencl_memory* wanted, const void* data) {
   tq_cl_image_format format = image_format(wanted->kind, opencl->dots);
-  bool has_four_words = format.order == TQ_CL_RGBA && format.type == TQ_CL_UNSIGNED_INT32;
+  bool has_four_words = opencl->dots && tq_is_in_words(wanted->kind);
   size_t width = has_four_words ? wanted->width / 4 : wanted->width;
   if (width > opencl->max_image[0] || wanted->height > opencl->max_image[1]) return NULL;
   tq_cl_image_desc shape = {

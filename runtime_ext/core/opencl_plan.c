@@ -33,7 +33,7 @@ static tq_status read_sources(tq_reader reader, tq_opencl_plan* plan, tq_error* 
 }
 
 static bool read_memory(tq_reader* reader, tq_opencl_memory* memory) {
-  static const uint64_t kItemBytes[] = {1, 16, 8, 4, 4, 4, 4, 8};
+  static const uint64_t kItemBytes[] = {1, 16, 8, 4, 4, 4, 4, 8, 16};
   memory->kind = tq_read_word(reader);
   memory->width = tq_read_word(reader);
   memory->height = tq_read_word(reader);
@@ -43,9 +43,9 @@ static bool read_memory(tq_reader* reader, tq_opencl_memory* memory) {
   if (items > UINT32_MAX / kItemBytes[memory->kind]) return false;
   memory->size = (size_t)(items * kItemBytes[memory->kind]);
   memory->data = data.size ? data.data : NULL;
-  bool is_in_words = memory->kind == TQ_INT8_WORDS || memory->kind == TQ_UINT8_WORDS;
-  bool is_weights =
-      is_in_words || memory->kind == TQ_INT8_TEXELS || memory->kind == TQ_UINT8_TEXELS;
+  bool is_in_words = tq_is_in_words(memory->kind);
+  bool is_weights = is_in_words || memory->kind == TQ_INT8_TEXELS ||
+                    memory->kind == TQ_UINT8_TEXELS || memory->kind == TQ_UINT32_TEXELS;
   if (is_in_words && memory->width % 4) return false;
   return data.size ? data.size == memory->size && memory->kind != TQ_LEVELS : !is_weights;
 }

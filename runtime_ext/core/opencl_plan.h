@@ -16,7 +16,14 @@ typedef enum {
   TQ_UINT8_WORDS,
   /* An 8-bit tensor: a word to a texel on a device with dot products, else four halves. */
   TQ_LEVELS,
+  /* Four words to a texel, on every device: the packed codes of block-quantized weights. */
+  TQ_UINT32_TEXELS,
 } tq_memory_kind;
+
+static inline bool tq_is_in_words(uint32_t kind) {
+  return kind == TQ_INT8_WORDS || kind == TQ_UINT8_WORDS;
+}
+
 typedef enum { TQ_ARG_MEMORY, TQ_ARG_PORT, TQ_ARG_SCALAR, TQ_ARG_FAULT } tq_opencl_space;
 
 typedef struct {

@@ -5,6 +5,7 @@ from functools import partial
 from tvm_qcom.graph import Graph, Node
 from tvm_qcom.graph.rewrite import run_passes
 from tvm_qcom.schedules.adreno.attention import Attention
+from tvm_qcom.schedules.adreno.block_ops import BlockGather, BlockMatmul
 from tvm_qcom.schedules.adreno.check import Check, drop_checks_for_quantize
 from tvm_qcom.schedules.adreno.conv import Conv, TransposedConv
 from tvm_qcom.schedules.adreno.depthwise import Depthwise
@@ -33,6 +34,8 @@ FAMILIES: list[AnyFamily] = [
     Conv(),
     TransposedConv(),
     Matmul(),
+    BlockMatmul(),
+    BlockGather(),
     Pool(),
     Resize(),
     CameraFrame(),

@@ -232,7 +232,7 @@ def multiply(
 ) -> None:
     """``rows`` gives the input's image and the weights' first row, for an image of the output."""
     with (
-        parts_summed(program, product, tile, open_result) as open_part,
+        parts_summed(program, product.problem.out, product.sums, tile, open_result) as open_part,
         program.kernel(f"blocked_{product.name}", tile.group) as k,
     ):
         kernel = _Kernel(k, product, tile, window, rows)

@@ -56,6 +56,13 @@ def lanes(texel: Expr) -> list[Expr]:
     return [lane(texel, index) for index in range(LANES)]
 
 
+def lane_at(texel: Expr, index: Expr) -> Expr:
+    """The lane that the low two bits of a run-time index name."""
+    a, b, c, d = lanes(texel)
+    odd, high = (index & 1) > 0, (index & 2) > 0
+    return tirx.Select(high, tirx.Select(odd, d, c), tirx.Select(odd, b, a))
+
+
 def texel(values: Sequence[Expr]) -> Expr:
     return tirx.Shuffle(list(values), list(range(LANES)))
 

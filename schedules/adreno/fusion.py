@@ -25,6 +25,9 @@ def _own_steps(head: Node) -> list[EpilogueStep]:
         return [step, *_clamp(head)]
     if has_raw_sums(head):
         return [EpilogueStep("integer_sums", (LATEST, *range(2, len(head.inputs))))]
+    if head.op == "block_dense":  # A bias of zeros would add a few percent to 4-bit weights.
+        data = head.inputs[1].data
+        return [EpilogueStep("add", (LATEST, 1))] if data is None or data.any() else []
     bias = [EpilogueStep("add", (LATEST, 2))] if head.op_def.has_bias else []
     return bias + _clamp(head)
 

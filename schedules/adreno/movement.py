@@ -111,15 +111,20 @@ def _transpose(k: TensorKernel, node: Node) -> tuple[list[Piece], bool]:
     return [piece], perm[-1] == len(perm) - 1
 
 
+def safe_index(k: TensorKernel, index: Expr, size: Expr) -> Expr:
+    """A negative index counts from the end, and one outside the axis takes the nearest entry."""
+    index = k.let(index)
+    return k.let(tirx.min(tirx.max(tirx.Select(index < 0, index + size, index), 0), size - 1))
+
+
 def _gather(k: TensorKernel, node: Node) -> tuple[list[Piece], bool]:
     x, indices = node.inputs[:2]
     axis = node.attrs_as(AxisAttrs).axis % len(x.shape)
     end, size, table = axis + len(indices.shape), k.size(x.shape[axis]), k.input(indices)
 
     def locate(at: Position) -> tuple[Position, Expr]:
-        index = k.let(table.item(ravel(k, at[axis:end], indices.shape), "int32"))
-        index = tirx.Select(index < 0, index + size, index)
-        return [*at[:axis], k.let(tirx.min(tirx.max(index, 0), size - 1)), *at[end:]], True
+        index = table.item(ravel(k, at[axis:end], indices.shape), "int32")
+        return [*at[:axis], safe_index(k, index, size), *at[end:]], True
 
     if stored := as_bytes(x, axis=0):
         source: View = ByteTable(k, stored)

@@ -18,7 +18,7 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor, exactness
-from tvm_qcom.graph.attributes import PadAttrs
+from tvm_qcom.graph.attributes import BlockAttrs, PadAttrs
 from tvm_qcom.graph.function_traits import Trait, has_trait
 from tvm_qcom.graph.ir import FloatNeeds
 from tvm_qcom.graph.traits import Access
@@ -122,6 +122,8 @@ def _leaves_range(node: Node) -> bool:
     if node.op in ("cast", "dequantize"):
         return not _integers_fit_half(node.inputs[0], scaled=node.op == "dequantize")
     if isinstance(node.attrs, PadAttrs) and is_too_large(np.array(node.attrs.value)):
+        return True
+    if isinstance(node.attrs, BlockAttrs) and not fits_half(np.array(node.attrs.weights.largest)):
         return True
     # A tiny constant that is only added or compared, such as an epsilon, shrinks nothing.
     sets_scale = node.op_def.is_product or node.fn in ("mul", "div", "gather")

@@ -79,7 +79,7 @@ def store_tile(k: TensorKernel, result: Result | View, out: Extent, site: Site, 
 def multiply(program: AdrenoProgram, product: Product, tile: Tile, open_result: Opener) -> None:
     """Launch the product, and the sum of its parts if it is split."""
     with (
-        parts_summed(program, product, tile, open_result) as open_part,
+        parts_summed(program, product.problem.out, product.sums, tile, open_result) as open_part,
         program.kernel(product.name, tile.group, tile.shape) as k,
     ):
         result, site = open_part(k), site_of(k, product.problem, tile)
@@ -89,17 +89,16 @@ def multiply(program: AdrenoProgram, product: Product, tile: Tile, open_result: 
 
 @contextlib.contextmanager
 def parts_summed(
-    program: AdrenoProgram, product: Product, tile: Tile, open_result: Opener
+    program: AdrenoProgram, out: Extent, dtype: str, tile: Tile, open_result: Opener
 ) -> Iterator[Opener]:
     """Gives what a product's kernel writes to. If that is its parts, a launch then adds them up."""
     if tile.split == 1:
         yield open_result
         return
-    out, are_integers = product.problem.out, product.sums == "int32"
-    partial = Tensor("", (tile.split, *out), product.sums)
+    partial, are_integers = Tensor("", (tile.split, *out), dtype), dtype == "int32"
     yield lambda k: k.output(partial, Plain("int32")) if are_integers else k.scratch(partial)
     with program.kernel("sum_parts", tile.group) as k:
-        parts, total = k.input(partial), k.variable(splat(0, product.sums))
+        parts, total = k.input(partial), k.variable(splat(0, dtype))
         read = parts.read_integers if are_integers else parts.read
         x, slice_index, row = k.grid(out.width, out.slices, out.rows)
         with k.loop(k.size(tile.split)) as part:

@@ -11,6 +11,7 @@ from tvm_qcom.schedules.adreno.builder import (
     KernelBuilder,
     builtin,
     lane,
+    lane_at,
     lanes,
     macro,
     splat,
@@ -134,7 +135,9 @@ class View:
         return self._access("uint32", "read_word", x, y)
 
     def fetch_words(self, x: Expr, y: Expr) -> Expr:
-        """On a device with dot products: the bytes of four texels of weights, from ``4 * x`` on."""
+        """A texel of words. Of weights ``in_words``, on a device with dot products, that is the
+        bytes of four texels from ``4 * x`` on.
+        """
         return self._access("uint32x4", "read_words", x, y)
 
     def item(self, index: Expr, dtype: str = "float32") -> Expr:
@@ -208,9 +211,7 @@ class View:
         if not isinstance(self.layout, Texels):
             return self.item(ravel(self.k, position, self.shape))
         channel = self.k.let(position[-1], "c")
-        a, b, c, d = lanes(self.read(*self._pixel(position), channel >> 2))
-        odd, high = (channel & 1) > 0, (channel & 2) > 0
-        return tirx.Select(high, tirx.Select(odd, d, c), tirx.Select(odd, b, a))
+        return lane_at(self.read(*self._pixel(position), channel >> 2), channel)
 
     def each_texel(self) -> tuple[Expr, Expr, Expr]:
         """Launch a work-item for each texel, and give its row, x and slice."""

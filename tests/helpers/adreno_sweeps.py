@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tests.helpers import frames, oracle
+from tests.helpers import blocks, frames, oracle
 from tests.helpers.adreno_cases import Cases
 from tests.helpers.attention import Case, reference
 from tvm_qcom.graph import Quant
@@ -104,6 +104,23 @@ def blocked(c):
     c.op("batch_matmul", [a, b], c[a] @ c[b], knobs={**knobs, "pixels": 4, "slices": 2})
     x = c.in_image(c.input(2, 6, 7, 5))
     convolve(c, x, 17, (3, 2), knobs={"local": 8, "group": 128, "pixels": 1}, **geometry(c))
+
+
+def block_layers(c, weights, rows, knobs=None):
+    """A product with a bias, and a lookup of the first row, the last and some others."""
+    real, (outputs, depth) = blocks.real_weights(weights), weights.shape
+    x, bias = c.input(*rows, depth), c.weights(outputs)
+    c.op("block_dense", [x, bias], c[x] @ real.T + c[bias], weights=weights, knobs=knobs)
+    at = c.feed(np.int64([[0, -1, outputs - 1], c.between(-outputs, outputs - 1, 3)]))
+    c.op("block_gather", [at], real[c[at]], weights=weights)
+
+
+def block_quantized(c):
+    """Between them: two planes, factors, offsets, packed zero points, and a short last block."""
+    weights = blocks.gguf_weights(c.rng, "Q5_K", c.between(5, 7), 256)
+    block_layers(c, weights, (1,), {"split": 4, "slices": 2, "unroll": 2})
+    weights = blocks.onnx_weights(c.rng, 9, c.between(49, 59), block=48, zero_points="uint8")
+    block_layers(c, weights, (2, 4), {"split": 1, "pixels": 3, "unroll": 2})
 
 
 def _bytes(c, shape, dtype, quant, *, given=True):
@@ -373,7 +390,7 @@ def check_and_update(c):
 
 _SWEEPS = (
     *(matmul, conv, winograd, conv_transpose, depthwise, pool, resize, reduce, arg_reduce),
-    *(attention, recurrent, frame, separable, blocked, raw_sums, quantized),
+    *(attention, recurrent, frame, separable, blocked, block_quantized, raw_sums, quantized),
     *(softmax, layer_norm, rms_norm, movement, elementwise, check_and_update, generic),
 )
 FAMILIES = {add.__name__: add for add in _SWEEPS}

@@ -19,6 +19,7 @@ _ELEMENT_BYTES = {
     "int8 words": 4,
     "uint8 words": 4,
     "levels": 8,
+    "uint32": 16,
 }
 _KINDS = tuple(_ELEMENT_BYTES)
 _SPACES = ("memory", "port", "scalar", "fault")

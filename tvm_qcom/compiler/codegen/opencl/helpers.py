@@ -24,6 +24,9 @@ _MACROS = {
     "any_not_a_finite_half": f"(v) !all(fabs(v) <= {_LARGEST_HALF})",
     "sum_of_lanes": "(v) (v.s0 + v.s1 + v.s2 + v.s3)",
     "halves_have_failed": "(size, least) (HALVES && !(size >= least && isfinite(size)))",
+    # The i-th field of so many bits in each word, moved up to the bit at which it belongs.
+    "field": "(words, i, bits, at) (((words) >> (i) * (bits) & (1u << (bits)) - 1) << (at))",
+    "bits_from": "(words, first) ((words) >> (uint)(first))",
     # vload4 and vstore4 may not assume that a texel is aligned, and some drivers split them up.
     "load_texel": "(index, floats) ((__global const float4*)floats)[index]",
     "store_texel": "(v, index, floats) ((__global float4*)floats)[index] = v",

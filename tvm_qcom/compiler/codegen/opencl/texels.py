@@ -62,6 +62,7 @@ _FORMS = {
     "uint8": _UNSIGNED,
     "int8 words": _SIGNED,
     "uint8 words": _UNSIGNED,
+    "uint32": _Form("uint4", {"read_words(x, y)": (f"read_imageui({_AT})", _ELEMENT)}),
     "levels": _Form(
         "half",
         {
