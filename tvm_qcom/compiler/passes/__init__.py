@@ -15,9 +15,9 @@ from tvm_qcom.compiler.passes.norms import fuse_norms
 from tvm_qcom.compiler.passes.padding import absorb_padding
 from tvm_qcom.compiler.passes.selections import lower_selections
 from tvm_qcom.compiler.passes.tables import make_tables
-from tvm_qcom.compiler.passes.transposes import sink_transposes
 from tvm_qcom.graph import Graph
 from tvm_qcom.graph.rewrite import Pass, copy_graph, drop_dead_nodes, run_passes
+from tvm_qcom.graph.transposes import sink_transposes
 
 PASSES: list[Pass] = [
     fold_constants,

@@ -9,10 +9,10 @@ from dataclasses import replace
 from tvm_qcom.compiler.passes.epilogues import fuse_epilogues
 from tvm_qcom.compiler.passes.qdq import fold_qdq
 from tvm_qcom.compiler.passes.quants import attach_quants
-from tvm_qcom.compiler.passes.transposes import sink_transposes
 from tvm_qcom.graph import Graph
 from tvm_qcom.graph.ir import Form
 from tvm_qcom.graph.rewrite import Pass, run_passes
+from tvm_qcom.graph.transposes import sink_transposes
 
 _PASSES: dict[Form, list[Pass]] = {
     Form.FINAL: [],

@@ -14,12 +14,12 @@ transposed has the order of its axes after its name: "a@0231".
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tvm_qcom.compiler.passes.views import View
 from tvm_qcom.graph import Graph, Node, Tensor
 from tvm_qcom.graph.arithmetic import reduced_axes
 from tvm_qcom.graph.attributes import AlongAxesAttrs, TransposeAttrs
 from tvm_qcom.graph.builder import Builder, inverse, is_draft
 from tvm_qcom.graph.traits import Access
+from tvm_qcom.graph.views import View
 
 
 def sink_transposes(graph: Graph) -> Graph:
