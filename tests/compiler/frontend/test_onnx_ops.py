@@ -20,8 +20,8 @@ def padding(rng, kernel):
 
 
 def windows(net, count):
-    """Inputs of one and two spatial axes, each with a kernel and the attributes to move it."""
-    for rank in itertools.islice(itertools.cycle([2, 2, 1]), count):
+    """Inputs of one to three spatial axes, each with a kernel and the attributes to move it."""
+    for rank in itertools.islice(itertools.cycle([2, 3, 2, 1, 3]), count):
         kernel = net.rng.integers(1, 4, rank).tolist()
         strides = [int(net.rng.integers(1, size + 1)) for size in kernel]
         x = net.input(net.rng.integers(1, 3), 4, *net.rng.integers(7, 11, rank))
@@ -30,7 +30,7 @@ def windows(net, count):
 
 def test_convolutions():
     net = Net()
-    for (x, kernel, attrs), groups in zip(windows(net, 12), itertools.cycle([1, 1, 2, 4])):
+    for (x, kernel, attrs), groups in zip(windows(net, 15), itertools.cycle([1, 1, 2, 4])):
         if "pads" in attrs:
             attrs["dilations"] = net.rng.integers(1, 3, len(kernel)).tolist()
         bias = net.random(8) if groups < 4 else None
@@ -124,8 +124,7 @@ def test_ops_that_tvm_defines():
     net = Net()
     x = net.input(3, 5)
     net.TopK(x, [2], outputs=2), net.CumSum(x, 1)
-    net.Conv(net.input(1, 2, 3, 4, 4), net.random(2, 2, 2, 2, 2))
-    check(net, tir=["top_k", "cumsum", "conv3d"])
+    check(net, tir=["top_k", "cumsum"])
 
 
 @pytest.mark.parametrize("opset", [7, 10])

@@ -188,17 +188,28 @@ def through_tvm(rng):
     for dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32"):
         bits = [given(rng.integers(0, 127, shape), dtype) for shape in ((2, 3), (3,))]
         yield single("BITWISE_XOR", bits, Var(dtype))
-    volume, bias = floats(rng, 1, 5, 6, 7, 2, fixed=False), floats(rng, 3)
+    for dtype in ("float32", "int32"):
+        operands = [given([7, -1, 3, 12, 5]), [3, 7, 9], var(rng, (3, 2), dtype, fixed=True)]
+        outputs = [Var(dtype, shape=(5, 2)), Var("uint8", shape=(5,))]
+        yield single("HASHTABLE_LOOKUP", operands, outputs)
+
+
+def volumes(rng):
+    volume, bias = floats(rng, 2, 5, 6, 7, 2, fixed=False), floats(rng, 3)
     strided = {"strideD": 2, "strideH": 3, "strideW": 2, "fusedActivationFunction": 1}
     dilated = {"dilationDFactor": 2, "dilationHFactor": 2, "dilationWFactor": 3}
     dilated |= {"strideD": 1, "strideH": 1, "strideW": 1}
     for fields, padding in itertools.product((strided, dilated), (SAME, VALID)):
         table = options("Conv3D", padding=padding, **fields)
         yield single("CONV_3D", [volume, floats(rng, 2, 3, 2, 2, 3), bias], FLOAT, table)
-    for dtype in ("float32", "int32"):
-        operands = [given([7, -1, 3, 12, 5]), [3, 7, 9], var(rng, (3, 2), dtype, fixed=True)]
-        outputs = [Var(dtype, shape=(5, 2)), Var("uint8", shape=(5,))]
-        yield single("HASHTABLE_LOOKUP", operands, outputs)
+        sizes = {
+            (True, SAME): [9, 18, 14],
+            (True, VALID): [11, 18, 14],
+            (False, SAME): [5, 6, 7],
+            (False, VALID): [7, 10, 10],
+        }[fields is strided, padding]
+        operands = [[2, *sizes, 3], floats(rng, 2, 3, 2, 3, 2), volume, bias]
+        yield single("CONV_3D_TRANSPOSE", operands, FLOAT, table)
 
 
 def atrous(rng, dtype, crops):
@@ -273,4 +284,4 @@ def patterns(rng):
     yield Case("variable", running_total(), [np.float32([10, 20])])
 
 
-SWEEPS = [detection, recurrences, integer_lstms, rnns, rare, through_tvm, patterns]
+SWEEPS = [detection, recurrences, integer_lstms, rnns, rare, through_tvm, volumes, patterns]

@@ -1,5 +1,6 @@
 """Convolutions and pools over one or two spatial axes, in any layout."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -50,7 +51,8 @@ class Window:
 
 
 def from_layout(b: Builder, x: Tensor, layout: str, wanted: str = "NHWC") -> Tensor:
-    """``x`` with the axes of ``wanted``. A missing height becomes 1."""
+    """``x`` with the axes of ``wanted``. A missing height becomes 1, and a depth goes before it."""
+    wanted = wanted.replace("H", "DH") if "D" in layout else wanted
     if sorted(layout.replace("H", "")) != sorted(wanted.replace("H", "")):
         raise NotImplementedError(f"its layout is {layout}")
     x = b.transpose(x, [layout.index(axis) for axis in wanted if axis in layout])
@@ -58,11 +60,11 @@ def from_layout(b: Builder, x: Tensor, layout: str, wanted: str = "NHWC") -> Ten
 
 
 def to_layout(b: Builder, x: Tensor, layout: str) -> Tensor:
-    """An NHWC tensor in ``layout``."""
-    if sorted(layout.replace("H", "")) != sorted("NWC"):
+    """An NHWC or an NDHWC tensor in ``layout``."""
+    if sorted(layout.replace("H", "").replace("D", "")) != sorted("NWC"):
         raise NotImplementedError(f"its layout is {layout}")
     x = x if "H" in layout else b.reshape(x, (x.shape[0], *x.shape[2:]))
-    return b.transpose(x, inverse([layout.index(axis) for axis in "NHWC" if axis in layout]))
+    return b.transpose(x, inverse([layout.index(axis) for axis in "NDHWC" if axis in layout]))
 
 
 def sum_type(x: Tensor) -> str:
@@ -104,12 +106,20 @@ def transposed_convolution(
     if w.shape[0] != x.shape[3]:
         raise ValueError(f"{x.shape[3]} channels do not fit weights for {w.shape[0]}")
     if groups > 1 or max(window.dilation) > 1 or min(window.padding) < 0:
-        return _spread_and_convolve(b, x, w, bias, window, groups)
+        y = _spread_and_convolve(b, x, w, bias, window, groups)
+        count_macs(b, y, math.prod(x.shape[:3]) * w.size)
+        return y
     whole = (np.array(x.shape[1:3]) - 1) * window.strides + w.shape[1:3]
     shape = (x.shape[0], *(whole - window.padding[:2] - window.padding[2:]), w.shape[3])
     operands = [x, b.transpose(w, (3, 1, 2, 0)), bias_of(b, bias, w.shape[3], dtype)]
     attrs = {"strides": window.strides, "padding": window.padding, "rounding": "twice"}
     return b.emit("conv2d_transpose", operands, b.tensor(shape, dtype), clamp=None, **attrs)
+
+
+def count_macs(b: Builder, y: Tensor, macs: int) -> None:
+    """Give the product that has just made ``y`` the MACs of the model's op, and not its own."""
+    if y.data is None:
+        b.nodes[-1].fusion = replace(b.nodes[-1].fusion, macs=macs)
 
 
 def _spread_and_convolve(

@@ -1,24 +1,21 @@
 """ONNX's convolutions and pools, whose tensors have their channels first."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers import algebra, indexing, windows
-from tvm_qcom.compiler.frontend.layers.operands import at_least_float32, floating
+from tvm_qcom.compiler.frontend.layers import indexing, volumes
+from tvm_qcom.compiler.frontend.layers.operands import at_least_float32
 from tvm_qcom.compiler.frontend.layers.pooling import Pool
 from tvm_qcom.compiler.frontend.layers.windows import Window, from_layout, to_layout
 from tvm_qcom.compiler.frontend.onnx.op import Converter, Op
-from tvm_qcom.compiler.frontend.relax import apply_relax
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder
 
-_LAYOUTS = {3: "NCW", 4: "NCHW"}
+_LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 """By rank, those that the graph's own ops take."""
 
 
@@ -56,26 +53,16 @@ def _kernel(op: Op) -> tuple[int, ...]:
     return kernel
 
 
-def _volumetric(b: Builder, op: Op, convolve: Callable[..., Any], window: Window) -> Tensor:
-    """A convolution over three axes, as TVM's loop nest, before its bias."""
-    if len(op.x.shape) != 5:
+def _layout(op: Op) -> str:
+    if len(op.x.shape) not in _LAYOUTS:
         raise NotImplementedError("it has more than three spatial axes")
-    options = {**vars(window), "groups": op.attrs.get("group", 1)}
-    return apply_relax(
-        b, lambda _, x, w: convolve(x, w, **options), [floating(op.x), op.inputs[1]]
-    )[0]
-
-
-def _with_bias(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
-    return b.binary("add", y, algebra.along(b, bias, y, 1)) if bias else y
+    return _LAYOUTS[len(op.x.shape)]
 
 
 def convolution(b: Builder, op: Op) -> Tensor:
-    window = _window(op, _kernel(op))
-    if (layout := _LAYOUTS.get(len(op.x.shape))) is None:
-        return _with_bias(b, _volumetric(b, op, relax.op.nn.conv3d, window), op.input(2))
+    window, layout = _window(op, _kernel(op)), _layout(op)
     x, w = (from_layout(b, tensor, layout) for tensor in op.inputs[:2])
-    y = windows.convolution(b, x, w, op.input(2), window, op.attrs.get("group", 1))
+    y = volumes.convolution(b, x, w, op.input(2), window, op.attrs.get("group", 1))
     return to_layout(b, y, layout)
 
 
@@ -89,13 +76,10 @@ def _transposed_convolution(b: Builder, op: Op) -> Tensor:
         padding = _shared_out(total.clip(0), op)
         extra = extra - total.clip(max=0) * ("output_shape" in op.attrs)
     cropped = np.reshape(padding, (2, -1)) - [0 * extra, extra]
-    if (layout := _LAYOUTS.get(len(op.x.shape))) is None:
-        whole = _volumetric(b, op, relax.op.nn.conv3d_transpose, replace(window, padding=[0] * 6))
-        before, after = ([0, 0, *side] for side in -cropped)
-        return _with_bias(b, b.pad(whole, before, after), op.input(2))
+    layout = _layout(op)
     x, w = (from_layout(b, tensor, layout) for tensor in op.inputs[:2])
     window = replace(window, padding=cropped.ravel().tolist())
-    y = windows.transposed_convolution(b, x, w, op.input(2), window, op.attrs.get("group", 1))
+    y = volumes.transposed_convolution(b, x, w, op.input(2), window, op.attrs.get("group", 1))
     return to_layout(b, y, layout)
 
 
@@ -105,13 +89,13 @@ def _windows(b: Builder, op: Op) -> Pool:
 
 
 def _planar_pool(b: Builder, op: Op, kind: str, *, count_padding: bool = False) -> Tensor | None:
-    """The pool as one of the graph's own, if it has no dilation and at most two axes."""
+    """The pool as one of the graph's own, if it has no dilation and at most three axes."""
     kernel, layout = op.attrs["kernel_shape"], _LAYOUTS.get(len(op.x.shape))
     window, ceil_mode = _window(op, kernel), bool(op.attrs.get("ceil_mode"))
     if layout is None or max(window.dilation) > 1:
         return None
     x = from_layout(b, op.x, layout)
-    y = windows.pool(b, kind, x, kernel, window, ceil_mode=ceil_mode, count_padding=count_padding)
+    y = volumes.pool(b, kind, x, kernel, window, ceil_mode=ceil_mode, count_padding=count_padding)
     return to_layout(b, y, layout)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers import resampling, windows
+from tvm_qcom.compiler.frontend.layers import resampling, volumes
 from tvm_qcom.compiler.frontend.layers.operands import floating
 from tvm_qcom.compiler.frontend.layers.windows import Window, from_layout, to_layout
 from tvm_qcom.compiler.frontend.relax.op import Converter, factors, variants
@@ -18,7 +18,7 @@ def _convolution(b: Builder, attrs: Any, x: Tensor, w: Tensor) -> Tensor:
     x, w = factors(b, attrs, x, w)
     window = Window(attrs.strides, attrs.dilation, attrs.padding)
     x, w = from_layout(b, x, attrs.data_layout), from_layout(b, w, attrs.kernel_layout, "OHWI")
-    return to_layout(b, windows.convolution(b, x, w, None, window, attrs.groups), attrs.out_layout)
+    return to_layout(b, volumes.convolution(b, x, w, None, window, attrs.groups), attrs.out_layout)
 
 
 def _transposed_convolution(b: Builder, attrs: Any, x: Tensor, w: Tensor) -> Tensor:
@@ -27,13 +27,13 @@ def _transposed_convolution(b: Builder, attrs: Any, x: Tensor, w: Tensor) -> Ten
     padding[1] -= list(attrs.output_padding)
     window = Window(attrs.strides, attrs.dilation, padding.ravel().tolist())
     x, w = from_layout(b, x, attrs.data_layout), from_layout(b, w, attrs.kernel_layout, "IHWO")
-    y = windows.transposed_convolution(b, x, w, None, window, attrs.groups)
+    y = volumes.transposed_convolution(b, x, w, None, window, attrs.groups)
     return to_layout(b, y, attrs.out_layout)
 
 
 def _pool(op: str, b: Builder, attrs: Any, x: Tensor) -> Tensor:
     window = Window(attrs.strides, attrs.dilation, attrs.padding)
-    y = windows.pool(
+    y = volumes.pool(
         b,
         op,
         from_layout(b, x, attrs.layout),
@@ -47,14 +47,15 @@ def _pool(op: str, b: Builder, attrs: Any, x: Tensor) -> Tensor:
 
 def _adaptive_pool(b: Builder, attrs: Any, x: Tensor) -> Tensor:
     x = from_layout(b, floating(x), attrs.layout)
-    sizes = (1, *(attrs.output_size or x.shape[1:3]))[-2:]
-    kernel, rest = np.divmod(x.shape[1:3], sizes)
+    axes = len(x.shape) - 2
+    sizes = (1, *(attrs.output_size or x.shape[1:-1]))[-axes:]
+    kernel, rest = np.divmod(x.shape[1:-1], sizes)
     if rest.any():
         raise NotImplementedError("its windows differ in size")
-    if sizes == (1, 1):
-        return to_layout(b, b.reduce("mean", x, (1, 2)), attrs.out_layout)
-    window = Window(kernel.tolist(), (1, 1), (0,) * 4)
-    return to_layout(b, windows.pool(b, "avg_pool2d", x, window.strides, window), attrs.out_layout)
+    if max(sizes) == 1:
+        return to_layout(b, b.reduce("mean", x, range(1, 1 + axes)), attrs.out_layout)
+    window = Window(kernel.tolist(), (1,) * axes, (0, 0) * axes)
+    return to_layout(b, volumes.pool(b, "avg_pool2d", x, window.strides, window), attrs.out_layout)
 
 
 def nearest_sources(old: int, new: int, convention: str, rounding: str) -> np.ndarray:
@@ -101,13 +102,16 @@ def _resize(b: Builder, attrs: Any, x: Tensor, sizes: Sequence[int]) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **variants(_pool, dict.fromkeys(("nn.max_pool1d", "nn.max_pool2d"), "max_pool2d")),
-    **variants(_pool, dict.fromkeys(("nn.avg_pool1d", "nn.avg_pool2d"), "avg_pool2d")),
+    **variants(_pool, {f"nn.max_pool{axes}d": "max_pool2d" for axes in (1, 2, 3)}),
+    **variants(_pool, {f"nn.avg_pool{axes}d": "avg_pool2d" for axes in (1, 2, 3)}),
     "image.resize2d": _resize,
     "nn.adaptive_avg_pool1d": _adaptive_pool,
     "nn.adaptive_avg_pool2d": _adaptive_pool,
+    "nn.adaptive_avg_pool3d": _adaptive_pool,
     "nn.conv1d": _convolution,
     "nn.conv1d_transpose": _transposed_convolution,
     "nn.conv2d": _convolution,
     "nn.conv2d_transpose": _transposed_convolution,
+    "nn.conv3d": _convolution,
+    "nn.conv3d_transpose": _transposed_convolution,
 }

@@ -9,6 +9,8 @@ import numpy as np
 import tflite
 
 from tvm_qcom.compiler.frontend import limits
+from tvm_qcom.compiler.frontend.layers import volumes
+from tvm_qcom.compiler.frontend.layers.operands import floating
 from tvm_qcom.compiler.frontend.layers.windows import Window, bias_of
 from tvm_qcom.compiler.frontend.tflite.op import Op, converts
 from tvm_qcom.graph import Tensor
@@ -138,6 +140,49 @@ def _mediapipe_transposed_convolution(op: Op) -> Tensor:
     cropped = np.maximum(kernel - (source - 1) % strides - 1, 0) * (padding == 1)
     sizes = strides * (source - 1) + kernel - cropped
     return _convolve_transposed(op, operands, sizes.tolist(), _padded(window, cropped), None)
+
+
+def _volume(x: Tensor) -> Tensor:
+    """LiteRT's 3-D convolutions are for floats only."""
+    if len(x.shape) != 5:
+        raise ValueError(f"it needs five axes, but {x.name!r} has shape {list(x.shape)}")
+    return floating(x)
+
+
+def _volume_window(op: Op, sizes: Sequence[int], kernel: Sequence[int]) -> Window:
+    options = op.options("Conv3D")
+    strides = options.StrideD(), options.StrideH(), options.StrideW()
+    dilation = options.DilationDFactor(), options.DilationHFactor(), options.DilationWFactor()
+    if min(*strides, *dilation, *kernel) < 1:
+        raise ValueError("a stride, a dilation or a size of its kernel is below 1")
+    window = Window(strides, dilation, (0,) * 6)
+    total = window.overhang(sizes, kernel) * (options.Padding() == _SAME)
+    return replace(window, padding=(*total // 2, *total - total // 2))
+
+
+def _activated(op: Op, y: Tensor) -> Tensor:
+    clamp = op.clamp(op.options("Conv3D").FusedActivationFunction())
+    return op.clip(y, *clamp) if clamp else y
+
+
+@converts("CONV_3D")
+def _convolution_3d(op: Op) -> Tensor:
+    x, w = _volume(op.x), op.transpose(_volume(op.inputs[1]), (4, 0, 1, 2, 3))
+    window = _volume_window(op, x.shape[1:4], w.shape[1:4])
+    return _activated(op, volumes.convolution(op, x, w, op.optional(2), window))
+
+
+@converts("CONV_3D_TRANSPOSE")
+def _transposed_convolution_3d(op: Op) -> Tensor:
+    x, w = _volume(op.inputs[2]), op.transpose(_volume(op.inputs[1]), (4, 0, 1, 2, 3))
+    (_, *sizes, _), kernel = op.numbers(0), w.shape[1:4]
+    window = _volume_window(op, sizes, kernel)
+    if tuple(window.outputs(sizes, kernel)) != x.shape[1:4]:
+        raise ValueError(f"shape {list(x.shape)} does not fit its weights or its output")
+    whole = (np.array(x.shape[1:4]) - 1) * window.strides + window.spans(kernel)
+    before = window.padding[:3]
+    window = replace(window, padding=(*before, *whole - sizes - before))
+    return _activated(op, volumes.transposed_convolution(op, x, w, op.optional(3), window))
 
 
 @converts("FULLY_CONNECTED")

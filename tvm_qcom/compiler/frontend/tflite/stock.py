@@ -26,11 +26,8 @@ class Form(NamedTuple):
 
 
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
-_WINDOW_3D = ("padding", "stride_d", "stride_h", "stride_w", "fused_activation_function")
-_DILATION_3D = ("dilation_d_factor", "dilation_h_factor", "dilation_w_factor")
 FORMS = {
     "BITWISE_XOR": Form(_INTEGERS, (), most_inputs=2),
-    "CONV_3D": Form(("float32",), _WINDOW_3D + _DILATION_3D, most_inputs=3),
     "HASHTABLE_LOOKUP": Form(("float32", "int32"), (), most_inputs=3),
     "CUMSUM": Form(("float32", "int32", "int64"), ("exclusive",), most_inputs=2),
 }
