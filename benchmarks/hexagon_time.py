@@ -19,10 +19,10 @@ import tvm_qcom
 from tvm_qcom import targets
 from tvm_qcom.compiler import stages
 from tvm_qcom.targets import estimate
+from tvm_qcom.targets.limits import MACS_PER_PACKET
 from tvm_qcom.targets.rates import rates_of
 from tvm_qcom.tools import bench_kernels, samples
 from tvm_qcom.tools.report import emulated, time_range
-from tvm_qcom.tools.report.profile import MACS_PER_PACKET
 from tvm_qcom.tools.report.summary import Facts
 
 RESNET, MOBILENET = "resnet50_int8.tflite", "tf2_mobilenet_v2_1.0_224_ptq.tflite"

@@ -14,6 +14,7 @@ from tvm import s_tir, tirx
 from tvm.script import tirx as T
 
 from tvm_qcom.errors import InputError
+from tvm_qcom.graph.work import MACS_ANNOTATION
 from tvm_qcom.schedules.hexagon import tensorized
 from tvm_qcom.schedules.hexagon.builder import intrinsic
 
@@ -51,6 +52,7 @@ def _register(a_type: str, b_type: str) -> str:
         with T.sblock("root"):
             T.reads(C[0:32], A[0:4], B[0:32, 0:4])
             T.writes(C[0:32])
+            T.sblock_attr({MACS_ANNOTATION: 32 * 4})
             C[T.ramp(0, 1, 32)] = _vrmpy(
                 a_type, b_type, C[T.ramp(0, 1, 32)], A[T.ramp(0, 1, 4)], B[0, T.ramp(0, 1, 128)]
             )
@@ -104,6 +106,7 @@ def hmx_u8_i8(depth: int) -> str:
         with T.sblock("root"):
             T.reads(C[0:64, 0:32], A[0:tiles, 0:64, 0:32], B[0:tiles, 0:8, 0:32, 0:4])
             T.writes(C[0:64, 0:32])
+            T.sblock_attr({MACS_ANNOTATION: 64 * 32 * depth})
             T.evaluate(_product(A[0, 0, 0], B[0, 0, 0, 0], C[0, 0], stride, tiles))
 
     name = f"tvm_qcom.hmx_uint8_int8_{depth}"

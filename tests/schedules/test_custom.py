@@ -51,6 +51,14 @@ def test_a_tensorized_kernel_keeps_its_instruction_and_counts_as_vectorized():
     library = tvm_qcom.build(tensorized_matmul("int8", "uint8", intrinsics.VRMPY_I8_U8))
     assert "+= vrmpy(" in library.get_source("asm")
     assert [op["vectorized"] for op in library.report["ops"]] == [True]
+    assert library.report["macs"] == 8 * 64 * 64
+
+
+def test_a_tensorized_kernel_that_stores_its_sums_one_by_one_is_listed_as_slow():
+    func = tensorized_matmul("int8", "uint8", intrinsics.VRMPY_I8_U8, m=256)
+    (op,) = dsp.trace(func).report["ops"]
+    assert op["vectorized"]
+    assert "in scalar loops" in op["reason"]
 
 
 def test_the_buffers_of_an_extern_stage_have_no_offset_on_adreno(adreno_session):

@@ -70,8 +70,7 @@ def _measure(remote: Any, artifact: Any) -> dict[str, Any]:
             network.reset()
             profiled = report.with_profile(artifact.meta, network.profile(*inputs), first)
     meta, cost = artifact.meta, statistics.median(runs or [first[unit]])
-    peaks = [(op["macs"], report.peak(op, meta, unit)) for op in meta["ops"] if op["macs"]]
-    floor = sum(macs / peak for macs, peak in peaks) if all(peak for _, peak in peaks) else 0
+    floor = report.least_cost(meta, unit)
     return {
         "macs": meta["macs"],
         "unit": unit,

@@ -94,5 +94,5 @@ def _signature(entry: Entry, facts: dict[str, Any]) -> dict[str, Any]:
         for ports in (entry.inputs, entry.outputs)
     )
     summary = report.summarize(facts)
-    work = {key: summary[key] for key in ("macs", "ops", "scalar_ops", "notes")}
+    work = {key: summary[key] for key in ("macs", "ops", "scalar_ops", "slow_ops", "notes")}
     return {"entry": entry.name, "inputs": inputs, "outputs": outputs, **work}

@@ -55,9 +55,14 @@ def run(args: argparse.Namespace) -> None:
         if len(ports) > 1:
             shown += [""] * bool(shown) + [f"Entry   {facts['entry']}"]
         shown += terminal.render(facts, output.console().width)
-    first, *others = ({**x, "scalar_ops": report.summarize(x)["scalar_ops"]} for x in reports)
+    first, *others = map(_with_lists, reports)
     result = first | {"entries": list(ports)} | ({"other_entries": others} if others else {})
     output.show(args, result, *shown)
+
+
+def _with_lists(facts: dict[str, Any]) -> dict[str, Any]:
+    summary = report.summarize(facts)
+    return facts | {key: summary[key] for key in ("scalar_ops", "slow_ops")}
 
 
 def _profiled(
@@ -76,6 +81,6 @@ def _profiled(
             network.reset()
             reports.append(report.with_profile(described[name], network.profile(*arrays), stats))
     for facts in reports:
-        for sentence in report.costly_scalar_ops(facts):
+        for sentence in report.costly_ops(facts):
             output.complain("warning", sentence)
     return reports

@@ -47,16 +47,17 @@ def run(args: argparse.Namespace) -> None:
     facts = report.by_entry(artifact.meta)[entry.name]
     summary = report.summarize(facts)
     session = {"power": args.power, "shared_buffers": args.shared_buffers}
-    steps = report.step_count(facts) * (1 + (args.repeat or 0) + bool(summary["scalar_ops"]))
+    needs_profile = report.may_have_costly_ops(facts)
+    steps = report.step_count(facts) * (1 + (args.repeat or 0) + needs_profile)
     with options.network(args, artifact, target, steps, **session) as loaded:
         network = loaded[entry.name]
         arrays, stats = network.run(*inputs), network.stats()
         if args.repeat:
             stats["repeat"] = network.repeat(args.repeat)
-        if summary["scalar_ops"]:
+        if needs_profile:
             network.reset()
             profiled = report.with_profile(facts, network.profile(*inputs), stats)
-            for sentence in report.costly_scalar_ops(profiled):
+            for sentence in report.costly_ops(profiled):
                 output.complain("warning", sentence)
     top = predict(arrays)
     if args.output:

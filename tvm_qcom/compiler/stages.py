@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tvm_qcom import targets
 from tvm_qcom.artifact import Artifact, Entry, Port
-from tvm_qcom.compiler import frontend, passes, rounding
+from tvm_qcom.compiler import frontend, passes, rounding, slow_ops
 from tvm_qcom.compiler.codegen import Emitted, Progress
 from tvm_qcom.compiler.frontend import metadata, signatures
 from tvm_qcom.compiler.frontend.entries import Imported, load_entries
@@ -26,11 +25,6 @@ from tvm_qcom.schedules.program import Program
 from tvm_qcom.support import sources
 from tvm_qcom.support.ffi_version import check_ffi
 
-# A rough cost model, right only in its orders of magnitude. Scalar code takes about a packet for a
-# MAC, and ten for an output's indices, loads, rounding and store. A vector holds 32 to 128 values.
-_SCALAR_PACKETS_PER_OUTPUT, _VECTOR_SPEED_UP = 10, 100
-# A scalar op earns a warning if it takes this share of the model, and this many packets.
-_SLOW_SHARE, _SLOW_PACKETS = 0.25, 1_000_000
 _CODEGEN = {"hexagon": "hexagon", "adreno": "opencl"}
 
 
@@ -74,9 +68,8 @@ def build(
     library._built_from = files_read
     _record_source(library.artifact, model, imported, given)
     for report in (library.report, *library.report.get("other_entries", [])):
-        for op in _costly_scalar_ops(report["ops"]):
-            slow = f"{op['name']!r} will run as slow scalar code: {op['reason']}"
-            warnings.warn(slow, stacklevel=2)
+        for warning in slow_ops.warnings(report["ops"], resolved):
+            warnings.warn(warning, stacklevel=2)
     if found and tuner and tuner.stale:
         stale = f"{len(tuner.stale)} record(s) of {found.path} fit no schedule of this release"
         warnings.warn(f"{stale}. They are skipped, and kept.", stacklevel=2)
@@ -185,7 +178,10 @@ def _link(entries: Sequence[_Scheduled], progress: Progress | None) -> Library:
             "entry": entry.name,
             "macs": sum(node.macs for node in entry.source.nodes),
             "notes": entry.program.graph.notes,
-            "ops": _describe_ops(entry.program, emitted, number),
+            "ops": [
+                slow_ops.with_reason(op, target, entry.program.precision)
+                for op in _describe_ops(entry.program, emitted, number)
+            ],
         }
         for number, entry in enumerate(entries)
     )
@@ -219,18 +215,6 @@ def _signature(entry: _Scheduled) -> Entry:
     inputs, outputs, kept = states.interface(entry.source)
     assert kept.keys() == entry.program.states.keys(), "a backend's pass has lost a state"
     return Entry(entry.name, tuple(map(_port, inputs)), tuple(map(_port, outputs)), entry.arguments)
-
-
-def _costly_scalar_ops(ops: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The ops without vector code that look slow enough for a warning, before anything has run."""
-
-    def packets(op: dict[str, Any]) -> float:
-        values = sum(math.prod(output["shape"]) for output in op["outputs"])
-        as_scalar_code = op["macs"] + _SCALAR_PACKETS_PER_OUTPUT * values
-        return as_scalar_code / _VECTOR_SPEED_UP if op["vectorized"] else as_scalar_code
-
-    least = max(_SLOW_SHARE * sum(map(packets, ops)), _SLOW_PACKETS)
-    return [op for op in ops if not op["vectorized"] and packets(op) >= least]
 
 
 def _port(tensor: Tensor) -> Port:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_qcom.graph import attributes, functions, shapes
+from tvm_qcom.graph import attributes, functions, shapes, work
 from tvm_qcom.graph.attributes import Attrs
 from tvm_qcom.graph.definitions import (
     attention,
@@ -542,7 +542,7 @@ _TABLE = [
         attrs=attributes.TirAttrs,
         define=None,
         fits=shapes.unchecked,
-        macs=None,
+        macs=work.macs_of_function,
         access=Access.ANY,
         values=Values.UNKNOWN,
     ),

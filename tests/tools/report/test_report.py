@@ -50,7 +50,7 @@ def test_costs_are_summed_over_an_ops_steps_and_compared_with_its_limit():
     assert figures == [(100, 50, 0.25, 0.5), (100, 50, 0.25, 0.25), (200, 100, 0.5, None)]
     halves = report.with_profile({**META, "precision": "fp16"}, STEPS, STATS)
     assert halves["ops"][1]["limit_share"] == 0.125
-    (warning,) = report.costly_scalar_ops(PROFILED)
+    (warning,) = report.costly_ops(PROFILED)
     assert "50% of the run" in warning
 
 

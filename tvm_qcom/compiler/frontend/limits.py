@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_qcom.compiler.frontend.work import operations
 from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Graph, Node, Quant, Tensor
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.dtypes import DTYPES
+from tvm_qcom.graph.work import operations
 
 FILE_BYTES = (1 << 31) - 1
 TENSOR_BYTES = 1 << 30

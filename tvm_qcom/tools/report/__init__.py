@@ -1,6 +1,12 @@
 """How each op of an artifact runs and what it costs: as data, as a table and as a page."""
 
-from tvm_qcom.tools.report.profile import UNITS, costly_scalar_ops, peak, with_profile
+from tvm_qcom.tools.report.profile import (
+    UNITS,
+    costly_ops,
+    least_cost,
+    may_have_costly_ops,
+    with_profile,
+)
 from tvm_qcom.tools.report.summary import (
     by_entry,
     byte_count,
@@ -19,9 +25,10 @@ __all__ = [
     "by_entry",
     "byte_count",
     "cost_lines",
-    "costly_scalar_ops",
+    "costly_ops",
     "device_line",
-    "peak",
+    "least_cost",
+    "may_have_costly_ops",
     "state_lines",
     "step_count",
     "summarize",

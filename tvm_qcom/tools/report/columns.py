@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tvm_qcom.support.text import printable
-from tvm_qcom.tools.report.profile import MACS_PER_PACKET
+from tvm_qcom.targets.limits import MACS_PER_PACKET
 from tvm_qcom.tools.report.summary import (
     Facts,
     byte_count,
     cost_lines,
     device_line,
+    slow_ops,
     state_lines,
     summarize,
     time_range,
@@ -39,7 +40,9 @@ def op_name(op: Facts) -> str:
 
 
 def _vectorized(op: Facts) -> str:
-    return "yes" if op["vectorized"] else f"no: {printable(op['reason'])}"
+    if op["vectorized"]:
+        return "yes, but slow" if op["reason"] else "yes"
+    return f"no: {printable(op['reason'])}"
 
 
 def _formatted(title: str, key: str, form: Callable[[Any], str]) -> Column:
@@ -80,12 +83,13 @@ def columns(report: Facts) -> list[Column]:
 
 
 def headline(report: Facts) -> list[str]:
-    """The report's totals."""
+    """The report's totals, and its slow ops."""
     summary = summarize(report)
     lines = [f"Target  {report['target']}", work_line(summary), *state_lines(report)]
     if "unit" in report:
         lines.insert(1, device_line(report))
-    return lines + cost_lines(summary, report)
+    slow = [f"Slow    {op_name(op)} runs at {op['reason']}" for op in slow_ops(report)]
+    return lines + cost_lines(summary, report) + slow
 
 
 def remarks(report: Facts) -> list[str]:

@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tvm_qcom.targets import estimate
+from tvm_qcom import targets
+from tvm_qcom.targets import estimate, limits
 from tvm_qcom.tools.report.traced import with_trace
 
 UNITS = ("packets", "cycles", "nanoseconds")
-MACS_PER_PACKET = {"8-bit": 256, "fp16": 64, "fp32": 32}
-"""HVX's limits: two ``vrmpy`` of 128 bytes in a packet, or one multiply and one add of floats."""
-_PACKETS_PER_UNIT = {"packets": 1, "cycles": 0.5}
+_PACKETS_PER_UNIT = {"packets": 1, "cycles": 1 / estimate.CYCLES_PER_PACKET}
 """Cycles are summed over threads, and a thread issues a vector packet every second one at best."""
 _REAL_SHARE = 0.05
-"""The share of a run from which a scalar op earns a warning."""
+"""The share of a run from which a scalar or slow op earns a warning."""
+_UNFORESEEN = 4
+"""An op that costs so many times what its code suggests is limited by something else."""
+_WAITS = "its code needs far fewer cycles, so it mostly waits, as for memory"
 
 
 def with_profile(
@@ -25,26 +27,60 @@ def with_profile(
     ops = []
     for op in meta["ops"]:
         cost = {key: sum(steps[index].get(key, 0) for index in op["steps"]) for key in counters}
-        most = peak(op, meta, unit) * cost[unit]
+        most = _peak(op, meta, unit) * cost[unit]
         limit_share = op["macs"] / most if op["macs"] and most else None
         ops.append({**op, **cost, "share": cost[unit] / total, "limit_share": limit_share})
     report = {**meta, **stats, "unit": unit, "ops": ops}
-    return with_trace(report, steps) if estimate.is_traced(steps) else report
+    if estimate.is_traced(steps):
+        report = with_trace(report, steps)
+    if unit in _PACKETS_PER_UNIT:
+        report["ops"] = [op | {"reason": _reason(op, report)} for op in report["ops"]]
+    return report
 
 
-def peak(op: Mapping[str, Any], meta: Mapping[str, Any], unit: str) -> float:
+def _reason(op: Mapping[str, Any], report: Mapping[str, Any]) -> str | None:
+    """Why an op is scalar, or why its measured cost is far below its unit's limit."""
+    if not op["vectorized"]:
+        return str(op["reason"])
+    unit, target = report["unit"], targets.resolve(report["target"])
+    packets = op[f"longest_thread_{unit}"] * _PACKETS_PER_UNIT[unit]
+    ran_on = target._replace(hvx_units=report.get("hvx_units", target.hvx_units))
+    shortfall = limits.shortfall(op, packets, ran_on, report["precision"])
+    if shortfall is None or "limited_by" not in op:  # An artifact of format 1 has no causes.
+        return shortfall
+    if op.get("unit") != "hmx" and packets > _UNFORESEEN * op["estimated_thread_packets"]:
+        return f"{shortfall}: {_WAITS if unit == 'cycles' else limits.DEPENDS_ON_DATA}"
+    return f"{shortfall}: {op['limited_by']}"
+
+
+def _peak(op: Mapping[str, Any], meta: Mapping[str, Any], unit: str) -> float:
     """The most multiply-accumulates that HVX can do per ``unit`` on this op, or else 0."""
-    dtype = op["inputs"][0]["dtype"] if op["inputs"] else ""
-    if dtype not in ("int8", "uint8", "float16", "float32") or op.get("unit") == "hmx":
+    if op.get("unit") == "hmx":
         return 0
-    per_packet = MACS_PER_PACKET[meta["precision"] if dtype.startswith("float") else "8-bit"]
-    return per_packet * _PACKETS_PER_UNIT.get(unit, 0)
+    return limits.hvx_limit(op, meta["precision"]) * _PACKETS_PER_UNIT.get(unit, 0)
 
 
-def costly_scalar_ops(profiled: Mapping[str, Any]) -> list[str]:
-    """A sentence for each op without vector code that takes a real share of the run."""
-    return [
-        f"{op['name']!r} takes {op['share']:.0%} of the run as scalar code: {op['reason']}"
-        for op in profiled["ops"]
-        if not op["vectorized"] and op["share"] >= _REAL_SHARE
-    ]
+def least_cost(meta: Mapping[str, Any], unit: str) -> float:
+    """What a model's products would cost at the limit of HVX, or 0 if that limit does not apply."""
+    peaks = [(op["macs"], _peak(op, meta, unit)) for op in meta["ops"] if op["macs"]]
+    return sum(macs / peak for macs, peak in peaks) if all(peak for _, peak in peaks) else 0
+
+
+def may_have_costly_ops(meta: Mapping[str, Any]) -> bool:
+    """Whether to profile a run: an op is scalar, or a slow one seems to take a real share."""
+    if not all(op["vectorized"] for op in meta["ops"]):
+        return True
+    packets = [(op.get("estimated_thread_packets", 0), op["reason"]) for op in meta["ops"]]
+    least = _REAL_SHARE * sum(count for count, _ in packets)
+    return any(reason and count >= least for count, reason in packets)
+
+
+def costly_ops(profiled: Mapping[str, Any]) -> list[str]:
+    """A sentence for each scalar or slow op that takes a real share of the run."""
+    sentences = []
+    for op in profiled["ops"]:
+        if op["reason"] and op["share"] >= _REAL_SHARE:
+            how = ", at" if op["vectorized"] else " as scalar code:"
+            takes = f"{op['name']!r} takes {op['share']:.0%} of the run"
+            sentences.append(f"{takes}{how} {op['reason']}")
+    return sentences

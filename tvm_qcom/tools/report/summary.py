@@ -53,6 +53,11 @@ def state_lines(meta: Facts) -> list[str]:
     return [f"State   {each['name']}: {each['dtype']}{each['shape']}" for each in states]
 
 
+def slow_ops(meta: Facts) -> list[Facts]:
+    """The ops that have vector code, and yet are far below the limit of their unit."""
+    return [op for op in meta["ops"] if op["vectorized"] and op["reason"]]
+
+
 def summarize(meta: Facts) -> dict[str, Any]:
     """An artifact's description, with its ops counted."""
     return {
@@ -60,6 +65,7 @@ def summarize(meta: Facts) -> dict[str, Any]:
         "rounding": meta.get("rounding", "exact"),
         "ops": len(meta["ops"]),
         "scalar_ops": [op["name"] for op in meta["ops"] if not op["vectorized"]],
+        "slow_ops": [op["name"] for op in slow_ops(meta)],
         "tuning_logs": sorted({op["log"] for op in meta["ops"] if op["log"]}),
     }
 
@@ -71,10 +77,12 @@ def device_line(stats: Facts) -> str:
 
 
 def work_line(summary: Facts) -> str:
-    """How many ops there are, and how many have no vector code."""
+    """How many ops there are, and how many have no vector code or are slow."""
     scalar = len(summary["scalar_ops"])
     noun = "op" if summary["ops"] == 1 else "ops"
     vectors = f"{scalar} without vector code" if scalar else "all vectorized"
+    if slow := len(summary["slow_ops"]):
+        vectors += f", {slow} far below the limit"
     return (
         f"Work    {summary['ops']} {noun}, {vectors}; "
         f"{summary['macs']:,} MACs; arena {byte_count(summary['arena_bytes'])}"

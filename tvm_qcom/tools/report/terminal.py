@@ -41,7 +41,7 @@ def render(report: Facts, width: int) -> list[RenderableType]:
     room = max(_room(shown, report, width), _CELL_WIDTH // 2)
     for op in report["ops"]:
         cells = _end_of(name.text(op), room), *(column.text(op) for column in shown)
-        table.add_row(*map(Text, cells), style=None if op["vectorized"] else "yellow")
+        table.add_row(*map(Text, cells), style="yellow" if op["reason"] else None)
     hint = f"Too narrow for {', '.join(left_out)}: see --html or --json."
     return [table, "", *headline(report), *remarks(report), *([hint] if left_out else [])]
 

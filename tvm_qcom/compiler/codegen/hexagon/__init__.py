@@ -6,7 +6,14 @@ from typing import Any
 from tvm_qcom.artifact import states
 from tvm_qcom.artifact.hexagon import Need, sections
 from tvm_qcom.compiler.codegen import Emitted, Progress
-from tvm_qcom.compiler.codegen.hexagon import accesses, lowering, memory, objects, self_tests
+from tvm_qcom.compiler.codegen.hexagon import (
+    accesses,
+    limiters,
+    lowering,
+    memory,
+    objects,
+    self_tests,
+)
 from tvm_qcom.errors import InputError
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.program import Launch, Role
@@ -53,6 +60,15 @@ def emit(programs: Sequence[HexagonProgram], progress: Progress) -> Emitted:
         if target.uses_hmx:
             needs = (compiled[kernel].needs for kernel in used)
             entry["unit"] = "hmx" if any(Need.MATRIX_UNIT in each for each in needs) else "hvx"
+        if main and program.graph.nodes:
+            counted = [compiled[kernel].counted for kernel in used]
+            packets = limiters.thread_packets(counted, target.hvx_units)
+            entry["estimated_thread_packets"] = round(packets)
+            entry["limited_by"] = (
+                limiters.ON_THE_MATRIX_UNIT
+                if entry.get("unit") == "hmx"
+                else limiters.limiter(program, main.op, counted, compiled[main.kernel].counted)
+            )
         # Only its assembly shows whether a generic or a user's kernel has vector code.
         if scheduled := [kernel for kernel in used if kernel.role is Role.FROM_SCHEDULE]:
             reason = (

@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from tvm_qcom.artifact.hexagon import ALIGNMENT
-from tvm_qcom.compiler.codegen.hexagon import packets
+from tvm_qcom.compiler.codegen.hexagon import packets, tally
 from tvm_qcom.schedules.hexagon import inline_assembly, tensorized
 from tvm_qcom.targets.features import Feature, features_of, first_version, instruction_set
 
@@ -45,6 +45,7 @@ class Lowered(NamedTuple):
     """Unoptimized, and without debug information. It defines ``SYMBOL``."""
     launch: dict[str, int]
     """How the runtime is to call it: those fields of ``objects.Compiled`` that are not defaults."""
+    counted: tally.Counted
 
 
 def to_llvm(func: Any, version: int) -> str:
@@ -66,6 +67,7 @@ def lower(func: Any, version: int) -> Lowered:
             func = _with_small_buffers_on_the_stack(func)
         elif func.attrs["ordered"]:
             func = func.with_body(packets.order(func.body))
+        counted = tally.count(func)
         module = tvm.IRModule({SYMBOL: _with_calling_convention(func, scratch, from_builder)})
         if not from_builder:
             module = tirx.transform.LowerTVMBuiltin()(module)
@@ -74,7 +76,7 @@ def lower(func: Any, version: int) -> Lowered:
     text = inline_assembly.expand(text)
     # LLVM drops debug information whose version it does not know.
     text = re.sub(r'!"Debug Info Version", i32 \d+', '!"Debug Info Version", i32 0', text)
-    return Lowered(text, launch)
+    return Lowered(text, launch, counted)
 
 
 def _lower_blocks(func: Any) -> Any:

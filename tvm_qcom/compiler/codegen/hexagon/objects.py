@@ -14,6 +14,7 @@ from tvm_qcom import toolchain
 from tvm_qcom.artifact.hexagon import Arg, Need, Step
 from tvm_qcom.compiler.codegen import Progress
 from tvm_qcom.compiler.codegen.hexagon import accesses, clang, lookahead, lowering
+from tvm_qcom.compiler.codegen.hexagon.tally import Counted, Tally
 from tvm_qcom.errors import Error
 from tvm_qcom.schedules.hexagon import inline_assembly
 from tvm_qcom.schedules.program import Kernel
@@ -33,6 +34,7 @@ class Compiled(NamedTuple):
     code: bytes
     stall_share: float
     has_vector_access: bool
+    counted: Counted
     tasks: int = 1
     scratch_bytes: int = 0
     vtcm: int = 0
@@ -104,7 +106,7 @@ def _cached(kernel: Kernel, version: int) -> Compiled:
     def make() -> bytes:
         with _IN_TVM:
             func = accesses.prim_func(kernel)
-            text, launch = lowering.lower(func, version)
+            text, launch, counted = lowering.lower(func, version)
         ordered, is_built = bool(func.attrs.get("ordered")), "hvx" in func.attrs
         converts = bool(func.attrs.get("keeps_conversions"))
         parsed, estimate = clang.to_assembly(
@@ -118,6 +120,7 @@ def _cached(kernel: Kernel, version: int) -> Compiled:
             "code": base64.b64encode(clang.to_object(assembly, version)).decode(),
             "stall_share": estimate.stall_share,
             "has_vector_access": parsed.has_vector_access,
+            "counted": counted,
             "snippets": inline_assembly.used_in(text),
             **launch,
         }
@@ -126,4 +129,6 @@ def _cached(kernel: Kernel, version: int) -> Compiled:
     key = _key(kernel, repr(instruction_set(version)))
     symbol = f"{kernel.make.__name__}_{key[:12]}"
     entry = json.loads(storage.cached("kernels", key, make))
-    return Compiled(symbol, **{**entry, "code": base64.b64decode(entry["code"])})
+    tally, most_threads = entry.pop("counted")
+    code = base64.b64decode(entry.pop("code"))
+    return Compiled(symbol, code=code, counted=Counted(Tally(*tally), most_threads), **entry)
