@@ -9,7 +9,7 @@ the order of the sum. A value that was rounded to a whole number, or that sits a
 is exact again, so the ops after it are searched.
 
 The next value of a state counts as a discontinuity too, since its errors would add up from call to
-call.
+call. A key cache does not: its rows are written once, and attention rounds whatever it reads.
 
 Some ops are only *steep*, such as a root near zero or a product with a mask's -1e9. They start the
 same search, but it covers only the values that IEEE may have computed with no rounding at all.
@@ -99,7 +99,9 @@ def _search(graph: Graph) -> _Findings:
     unrounded = _Unrounded(graph)
     producers, states = graph.producers(), {state.output for state in graph.states}
     carried = [tensor for tensor in graph.outputs if tensor.name in states and tensor in producers]
-    needs = {tensor: (_Need.EXACT, producers[tensor]) for tensor in carried if tensor.is_float}
+    attended = {t for node in graph.nodes if node.op == "attention" for t in node.inputs}
+    caches = {tensor for tensor in attended & set(carried) if producers[tensor].op == "update_rows"}
+    needs = {t: (_Need.EXACT, producers[t]) for t in carried if t.is_float and t not in caches}
     exact, quantizers = {}, {node.name for node in graph.nodes if node.op == "quantize"}
     for node in reversed(graph.nodes):
         asked = (needs.get(tensor, (_Need.NOTHING, node)) for tensor in node.outputs)
@@ -169,7 +171,7 @@ def _always_rounds(node: Node) -> bool:
 
 
 def _is_cheap_algebra(node: Node) -> bool:
-    is_cheap = node.op_def.is_elementwise or node.op in ("reduce", "tir")
+    is_cheap = node.op_def.is_elementwise or node.op in ("reduce", "scan", "tir")
     return is_cheap and not _always_rounds(node) and node.fn != "pow"
 
 
@@ -182,7 +184,7 @@ def _own_need(node: Node, place: int) -> _Need:
         return _Need.IF_UNROUNDED
     if isinstance(node.attrs, TirAttrs):
         return _Need.EXACT if jumps_on_floats(node.attrs.func) else _Need.NOTHING
-    if node.op == "arg_reduce" or node.fn == "round":
+    if node.op in ("arg_reduce", "top_k", "suppress") or node.fn == "round":
         return _Need.EXACT
     jumps = has_trait(node, Trait.DISCONTINUOUS) or not node.output.is_float
     return _Need.EXACT_AT_ENDS if jumps else _Need.NOTHING
