@@ -150,7 +150,7 @@ def nodes_before_nan_tests(graph: Graph) -> set[Node]:
 def is_costly(node: Node) -> bool:
     """Whether checking the node's operands costs much less than handling specials in it would."""
     sums_windows = node.op_def.access is Access.IMAGE and not node.op_def.keeps_values
-    sums_products = node.op_def.macs is not None
+    sums_products = node.op_def.macs is not None and node.op != "tir"
     return sums_products or sums_windows or isinstance(node.attrs, NormAttrs)
 
 
