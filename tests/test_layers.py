@@ -60,11 +60,11 @@ def test_every_module_has_a_layer_and_imports_only_from_those_below():
 def test_the_declared_dependencies_are_those_that_are_used():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = project["dependencies"] + extras["oracles"] + extras["plot"]
+    declared = project["dependencies"] + extras["oracles"] + extras["plot"] + extras["text"]
     modules = {name.partition(".")[0] for path in sources() for name in imports(path)}
     modules -= {"tvm_qcom", "pytest", *sys.stdlib_module_names}  # Only users' tests need pytest.
     modules -= {"torch"}  # Only from_pytorch imports it, for a caller who has a model of it.
     modules |= {"ziglang"}  # It is run as a program.
     owners = metadata.packages_distributions()
     used = {canonicalize_name(owners[module][0]) for module in modules}
-    assert used == {Requirement(line).name for line in declared}
+    assert used == {canonicalize_name(Requirement(line).name) for line in declared}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tvm_qcom.compiler.stages import build
     from tvm_qcom.device.session import connect
     from tvm_qcom.schedules.custom import register_schedule
+    from tvm_qcom.tools.generate import generate
     from tvm_qcom.tools.loading import load
     from tvm_qcom.tools.tuning.tune import tune
 
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "build",
     "connect",
+    "generate",
     "intrinsics",
     "load",
     "register_schedule",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "build": "compiler.stages",
     "connect": "device.session",
+    "generate": "tools.generate",
     "load": "tools.loading",
     "register_schedule": "schedules.custom",
     "tune": "tools.tuning.tune",

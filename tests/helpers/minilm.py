@@ -1,14 +1,11 @@
 """all-MiniLM-L6-v2, as Xenova exported it to ONNX, from the Hugging Face hub or its cache."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
-from huggingface_hub import hf_hub_download
 
-from tests.helpers import onnx_models
-from tests.helpers.needs import missing
+from tests.helpers import hub, onnx_models
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 FLOAT, QUANTIZED = "onnx/model.onnx", "onnx/model_quantized.onnx"
@@ -16,12 +13,7 @@ _WORDS = "[CLS] the small boat left the harbour before the storm reached the coa
 
 
 def fetch(name):
-    for offline in (True, False):
-        try:
-            return Path(hf_hub_download(REPOSITORY, name, local_files_only=offline))
-        except Exception as error:  # The hub's client has no common base for its errors.
-            cause = error
-    return missing(f"cannot fetch {name} of {REPOSITORY}: {cause}")
+    return hub.fetch(REPOSITORY, name)
 
 
 def feeds(tokens):

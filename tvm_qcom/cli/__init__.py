@@ -24,6 +24,7 @@ __all__ = ["main"]
 
 COMMANDS = {
     "run": "run a model or an artifact, and show its outputs",
+    "generate": "stream a language model's reply to a prompt",
     "compile": "compile a model into an artifact",
     "report": "show how each op runs, and why",
     "verify": "name the first layer that differs from LiteRT or ONNX Runtime",

@@ -71,7 +71,9 @@ def add_option(parser: argparse._ActionsContainer, name: str) -> None:
 
 def add_build(parser: argparse.ArgumentParser, *, artifact: bool = False) -> None:
     """The model, and everything that steers its build."""
-    kinds = "a TFLite or ONNX file" + (", or a compiled artifact" if artifact else "")
+    kinds = "a TFLite or ONNX file, or a language model" + (
+        ", or a compiled artifact" if artifact else ""
+    )
     parser.add_argument("model", metavar="MODEL", help=kinds)
     add_target(parser)
     group = parser.add_argument_group("building")
@@ -169,8 +171,11 @@ def precision(args: argparse.Namespace) -> str:
 def check_precision(args: argparse.Namespace, models: Sequence[str]) -> None:
     """Refuse fp16 where there are no floats. Adreno computes 8-bit ops in floats too."""
     from tvm_qcom.compiler.frontend.entries import load_entries
+    from tvm_qcom.language import is_language_model
 
     if args.precision != "fp16" or targets.resolve(target(args)).backend != "hexagon":
+        return
+    if any(map(is_language_model, models)):
         return
     given = BuildOptions(**given_options(args))
     nodes = (n for model in models for e in load_entries(model, given) for n in e.graph.nodes)
@@ -184,12 +189,12 @@ def build_options(args: argparse.Namespace) -> dict[str, Any]:
     return given_options(args)
 
 
-def build(args: argparse.Namespace) -> "Artifact":
-    """Compile the model, showing progress."""
+def build(args: argparse.Namespace, opened: Any = None) -> "Artifact":
+    """Compile MODEL, showing progress. ``opened`` is that, if the command has read it already."""
     name, keywords = target(args), build_options(args)
     with output.progress() as progress:
         library = tvm_qcom.build(
-            args.model, name, device=args.device, progress=progress, **keywords
+            opened or args.model, name, device=args.device, progress=progress, **keywords
         )
     return library.artifact
 

@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 from tvm_qcom.errors import InputError
@@ -124,6 +125,13 @@ def _as_numbers(name: str, given: Any) -> list[float]:
     raise InputError(f"{name} is a finite number, or one for each channel, not {given!r}")
 
 
+def as_count(name: str, given: object, *, least: int) -> int:
+    """A Python caller's whole number."""
+    if not isinstance(given, Integral) or int(given) < least:
+        raise InputError(f"{name} is a whole number of at least {least}, not {given!r}")
+    return int(given)
+
+
 def split_frame(text: str) -> tuple[str | None, Frame]:
     """The input that the option ``frame`` names, if any, and the frame."""
     if not isinstance(text, str):
@@ -135,6 +143,12 @@ def split_frame(text: str) -> tuple[str | None, Frame]:
 def _check_frame(text: str) -> str:
     split_frame(text)
     return text
+
+
+def _parse_count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise InputError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _option(default: Any, flag: Flag) -> Any:
@@ -200,6 +214,15 @@ class BuildOptions:
         None, Flag("--std", "S[,S,S]", "what to divide them by", _parse_numbers)
     )
     bgr: bool = _option(False, Flag("--bgr", "", "put the blue channel first"))
+    context: int | None = _option(
+        None,
+        Flag(
+            "--context",
+            "N",
+            "the most tokens that a language model holds (default: its own, up to 2048)",
+            _parse_count,
+        ),
+    )
     precision: str = _option(
         "fp32",
         Flag(
@@ -229,6 +252,8 @@ class BuildOptions:
             raise InputError(f"the precision is 'fp32' or 'fp16', not {self.precision!r}")
         if self.rounding not in ROUNDINGS:
             raise InputError(f"the rounding is 'exact' or 'fast', not {self.rounding!r}")
+        if self.context is not None:
+            object.__setattr__(self, "context", as_count("context", self.context, least=1))
         for name in ("params", "state"):
             if not isinstance(value := getattr(self, name), Mapping | None):
                 raise InputError(f"{name} is a dict by input name, not a {type(value).__name__}")
@@ -286,5 +311,6 @@ IMPORT_OPTIONS = (
     "signature",
     "frame",
     *PIXEL_OPTIONS,
+    "context",
 )
 """Those that decide which graphs a model becomes. The others decide how a graph is compiled."""

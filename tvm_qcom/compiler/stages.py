@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tvm_qcom import targets
+from tvm_qcom import language, targets
 from tvm_qcom.artifact import Artifact, Entry, Port
 from tvm_qcom.compiler import frontend, passes, rounding, slow_ops
 from tvm_qcom.compiler.codegen import Emitted, Progress
@@ -19,6 +19,7 @@ from tvm_qcom.compiler.tuning_log import database, lookup
 from tvm_qcom.device import detect
 from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Graph, Tensor
+from tvm_qcom.language import decoder
 from tvm_qcom.schedules import sharing, states
 from tvm_qcom.schedules.family import Tuner
 from tvm_qcom.schedules.program import Program
@@ -45,7 +46,7 @@ def build(
     progress: Progress | None = None,
     **options: Any,
 ) -> Library:
-    """Compile a TFLite or ONNX file, a Relax or Relay-style module, or a PrimFunc.
+    """Compile a TFLite or ONNX file, a language model, a Relax or Relay module, or a PrimFunc.
 
     The ``options`` are ``shapes``, ``params``, ``state`` and the others of ``docs/api.md``.
     ``device`` picks the tuning log, and gives a bare ``hexagon`` or ``adreno`` its version.
@@ -59,14 +60,16 @@ def build(
         if progress:
             progress("importing", 0, 1)
         steered, database_notes = database.steer(model, resolved)
-        imported, notes = load_entries(steered, given), notes + database_notes
+        imported, notes = import_model(steered, given), notes + database_notes
     tuner = lookup.Tuned(found, resolved, given.precision) if found else None
     graphs = simplified(imported, resolved, given)
     graphs = {name: dataclasses.replace(g, notes=g.notes + notes) for name, g in graphs.items()}
     arguments = {entry.name: entry.arguments for entry in imported}
     library = compile_entries(graphs, resolved, given.precision, tuner, progress, arguments)
     library._built_from = files_read
-    _record_source(library.artifact, model, imported, given)
+    library.artifact.sections |= imported[0].sections
+    if not imported[0].sections:  # Only a language model has any, and it needs no other record.
+        _record_source(library.artifact, model, imported, given)
     for report in (library.report, *library.report.get("other_entries", [])):
         for warning in slow_ops.warnings(report["ops"], resolved):
             warnings.warn(warning, stacklevel=2)
@@ -74,6 +77,13 @@ def build(
         stale = f"{len(tuner.stale)} record(s) of {found.path} fit no schedule of this release"
         warnings.warn(f"{stale}. They are skipped, and kept.", stacklevel=2)
     return library
+
+
+def import_model(model: Any, options: BuildOptions) -> list[Imported]:
+    """The entries of any kind of model. The first is the default one."""
+    if language.is_language_model(model):
+        return decoder.load_entries(language.read(model), options)
+    return load_entries(model, options)
 
 
 def simplified(

@@ -136,6 +136,11 @@ class Model:
         return self._candidates[entry_that_fits(shapes, given)]
 
 
+def network_of(model: Model) -> Network:
+    """For this package's own use, which is why it is no method."""
+    return model._network
+
+
 def load_model(remote: Session, artifact: Artifact, *, owns_session: bool = False) -> Model:
     """A model that ``owns_session`` ends it when it is closed, or is no longer referred to."""
     network = Network(remote, artifact)

@@ -81,7 +81,7 @@ class Network:
         self._executors.clear()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def turn(self) -> Iterator[None]:
         """Keeps other threads out, and explains the failures of remote calls."""
         self._check_open()
         with self._lock, explained(self._remote):
@@ -102,44 +102,52 @@ class Network:
             names = ", ".join(repr(port.name) for port in ports)
             raise InputError(f"the model takes {len(ports)} inputs ({names}), not {len(arrays)}")
         checked = [_checked(port, array) for port, array in zip(ports, arrays, strict=True)]
-        with self._turn():
+        with self.turn():
             for index, array in enumerate(checked):
                 if array.size:
                     self.module["get_input"](index).copyfrom(array)
 
     def outputs(self) -> list[np.ndarray]:
         """Those of the last run."""
-        with self._turn():
-            return [
-                self.module["get_output"](index).numpy()
-                if port.nbytes
-                else np.empty(port.shape, port.dtype)
-                for index, port in enumerate(self.entry.outputs)
-            ]
+        with self.turn():
+            return [self.output(index) for index in range(len(self.entry.outputs))]
 
-    def run(self, *arrays: Any) -> list[np.ndarray]:
-        with self._turn():
+    def output(self, index: int) -> np.ndarray:
+        """One of them."""
+        port = self.entry.outputs[index]
+        with self.turn():
+            if not port.nbytes:
+                return np.empty(port.shape, port.dtype)
+            return np.asarray(self.module["get_output"](index).numpy())
+
+    def execute(self, *arrays: Any) -> None:
+        """Run, and leave the outputs on the device's side of the session."""
+        with self.turn():
             self.set_inputs(*arrays)
             self._call_model("run")
+
+    def run(self, *arrays: Any) -> list[np.ndarray]:
+        with self.turn():
+            self.execute(*arrays)
             return self.outputs()
 
     def reset(self) -> None:
         """Give the state of all entries its initial value."""
-        with self._turn():
+        with self.turn():
             self.module["reset"]()
 
     def profile(self, *arrays: Any) -> list[dict[str, Any]]:
         """Run, and return the figures of each step."""
-        with self._turn():
+        with self.turn():
             self.set_inputs(*arrays)
             return list(json.loads(self._call_model("profile")))
 
     def repeat(self, count: int) -> dict[str, Any]:
         """Run on the last inputs, and return the device's figures of ``run`` and ``transfer``."""
-        with self._turn():
+        with self.turn():
             return dict(json.loads(self._call_model("repeat", count)))
 
     def stats(self) -> dict[str, Any]:
         """The device, and the figures of the last run."""
-        with self._turn():
+        with self.turn():
             return dict(json.loads(self.module["stats"]()))

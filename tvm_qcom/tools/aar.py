@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tvm_qcom.artifact import Artifact
+from tvm_qcom.language import stored
 from tvm_qcom.support import storage
 from tvm_qcom.support.archives import zipped
 from tvm_qcom.toolchain import cross, java
@@ -22,6 +23,7 @@ def export(
     files["R.txt"] = b""  # Android's build tools want the list of resources, even if it is empty.
     files["classes.jar"] = java.classes(jdk)
     files["assets/tvm_qcom/model.bin"] = artifact.to_bytes()
+    files |= {f"assets/tvm_qcom/{name}": data for name, data in stored.files(artifact).items()}
     for done, abi in enumerate(cross.ABIS[name] for name in abis):
         progress("building libraries", done, len(abis))
         folder = abi.name.replace("android-", "jni/") if abi.is_android else f"desktop/{abi.name}"

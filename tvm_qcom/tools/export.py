@@ -10,6 +10,7 @@ from tvm_qcom import targets, toolchain
 from tvm_qcom.artifact import Artifact, is_artifact
 from tvm_qcom.device import routes
 from tvm_qcom.errors import Error, InputError
+from tvm_qcom.language import stored
 from tvm_qcom.support import storage
 from tvm_qcom.toolchain import cross
 
@@ -51,7 +52,7 @@ def export(
 ) -> str:
     """Write artifact, skel, header, libraries, module and example. Gives the artifact's path."""
     folder = Path(path)
-    files = {_ARTIFACT: artifact.to_bytes()}
+    files = {_ARTIFACT: artifact.to_bytes(), **stored.files(artifact)}
     files["include/tvm_qcom.h"] = (toolchain.SOURCES / "include" / "tvm_qcom.h").read_bytes()
     files[_MODULE] = (toolchain.SOURCES / "python" / _MODULE).read_bytes()
     for done, name in enumerate(abis):

@@ -36,10 +36,14 @@ class Imported:
     """A PrimFunc's parameters, in their order."""
     framed: frames.Framed | None = None
     """If the graph takes a frame: the model without that, and how the frame is converted."""
+    sections: Mapping[str, bytes] = field(default_factory=dict)
+    """What the artifact carries for its callers: a language model's tokenizer."""
 
 
 def load_entries(model: Any, options: BuildOptions) -> list[Imported]:
     """All the entries of a model. The first is the default one."""
+    if options.context is not None:
+        raise InputError("--context (context= in Python) is for language models. Leave it out.")
     is_module = isinstance(model, tvm.IRModule | tvm.ir.BaseFunc)
     load_functions = _module_functions if is_module else _file_functions
     variants: dict[str, list[Imported]] = {}

@@ -9,6 +9,7 @@ from tvm_qcom.compiler.frontend import limits
 from tvm_qcom.errors import InputError
 from tvm_qcom.support import sources
 
+GGUF_MAGIC = b"GGUF"
 _CONVERT = "export the model to TFLite or ONNX"
 _FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to get the model itself",
@@ -33,11 +34,13 @@ def model_format(path: str | os.PathLike[str]) -> str:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError("it is not a regular file: name a TFLite or ONNX file")
-        limits.check_file(status.st_size)
         with Path(path).open("rb") as file:
             head = file.read(256)
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}") from error
+    if head.startswith(GGUF_MAGIC):
+        raise InputError("it is a language model, which this command does not take")
+    limits.check_file(status.st_size)
     if not head:
         raise InputError("the file is empty: download or export the model again")
     if head[4:8] == b"TFL3":
@@ -49,6 +52,8 @@ def model_format(path: str | os.PathLike[str]) -> str:
             raise InputError(f"it is not a model, but {what}")
     if len(head) < 8:
         raise InputError("the file is truncated: download or export the model again")
+    if head[8:10] == b'{"' and head[4:8] == bytes(4):  # A header's length, and then its JSON.
+        raise InputError("it holds only weights, as safetensors: name the folder that it is in")
     if head[0] not in _ONNX_FIRST_BYTES:
         raise InputError(f"it is neither a TFLite nor an ONNX model: {_CONVERT}")
     return "onnx"

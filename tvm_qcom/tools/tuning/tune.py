@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tvm_qcom.compiler import stages
-from tvm_qcom.compiler.frontend.entries import load_entries
 from tvm_qcom.compiler.options import BuildOptions
 from tvm_qcom.compiler.tuning_log.log import Log
 from tvm_qcom.device import listeners, routes
@@ -61,7 +60,7 @@ def tune(
 
 def untuned_programs(model: Any, target: Target, options: BuildOptions) -> list[Program[Any]]:
     """Each of the model's entries, with the default knobs."""
-    graphs = stages.simplified(load_entries(model, options), target, options)
+    graphs = stages.simplified(stages.import_model(model, options), target, options)
     return [stages.schedule(graph, target, options.precision) for graph in graphs.values()]
 
 

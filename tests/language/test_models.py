@@ -1,0 +1,67 @@
+"""Tiny random models of each architecture and format, against the NumPy reference."""
+
+import numpy as np
+import pytest
+
+from tests.helpers import language_models as models
+from tests.helpers import language_reference as reference
+from tests.helpers.needs import need_program
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# The cache's halves leave an error of about 1e-3 in logits of about 1, and activations of 8 bits
+# about 2e-2. A wrong rotation, or a lost row of the cache, gives over 0.2.
+FLOAT_ERROR, BLOCK_ERROR = 0.01, 0.1
+
+
+def llama_in_blocks(folder):
+    """Llama 3: a tied head, pairs of neighbours, and its scaling as a tensor."""
+    model = models.tiny("llama", rope_scaling=LLAMA3)
+    plain, scaled = (
+        reference.rope_parameters(model.config | {"rope_scaling": x})[0] for x in (None, LLAMA3)
+    )
+    divisors = {"rope_freqs.weight": (plain / scaled).astype("float32")}
+    types = {"token_embd": "Q8_0", "": "Q4_0"}
+    return folder / "m", models.write_gguf(folder / "m", model, types, tensors=divisors)
+
+
+def qwen2_in_mixed_types(folder):
+    """Biases, a head of its own, and queries, keys and values of three types."""
+    sizes = {"hidden_size": 256, "intermediate_size": 32, "num_hidden_layers": 1}
+    model = models.tiny("qwen2", **sizes, tie_word_embeddings=False, rope_scaling=YARN)
+    types = {"embd": "F16", "_q": "Q4_K", "_k": "Q6_K", "_v": "BF16", "^output": "Q6_K", "": "Q5_1"}
+    return folder / "m", models.write_gguf(folder / "m", model, types)
+
+
+def qwen3_in_shards(folder):
+    """Norms of the heads, whose size is its own. No size fills a vector."""
+    sizes = {"hidden_size": 40, "intermediate_size": 50, "head_dim": 24, "vocab_size": 271}
+    scaling = {"rope_type": "linear", "factor": 2.0}
+    model = models.tiny("qwen3", **sizes, num_key_value_heads=1, rope_scaling=scaling)
+    return folder, models.write_folder(folder, model, "bfloat16", shards=3)
+
+
+@pytest.mark.parametrize("target", ["hexagon-qcs6490", "adreno"])
+@pytest.mark.parametrize(
+    ("write", "tolerance"),
+    [
+        (llama_in_blocks, BLOCK_ERROR),
+        (qwen2_in_mixed_types, BLOCK_ERROR),
+        (qwen3_in_shards, FLOAT_ERROR),
+    ],
+)
+def test_the_logits_are_the_references(command, tmp_path, write, tolerance, target):
+    """The prompt takes a whole chunk and a padded one."""
+    need_program("qemu-hexagon")
+    path, model = write(tmp_path)
+    prompt = "".join(np.random.default_rng(0).choice(list("0123456789+-*/()"), 70))
+    words = "--raw", "--max-tokens", 4, "--target", target, "--output", tmp_path / "out.npz"
+    finished = command("generate", path, "--prompt", prompt, *words, "--json")
+    result, logits = finished.json, np.load(tmp_path / "out.npz")["logits"]
+    assert "warning" not in finished.err
+    assert result["prompt_tokens"] == model.tokenizer.encode(prompt).ids
+    assert (logits.dtype, len(logits), result["calls_per_token"]) == ("float32", 4, 1)
+    assert result["tokens"] == logits.argmax(-1).tolist()
+    assert result["text"] == model.tokenizer.decode(result["tokens"])
+    expected = reference.logits(model, result["prompt_tokens"] + result["tokens"][:-1])[-4:]
+    assert abs(logits - expected).max() < (FLOAT_ERROR if target == "adreno" else tolerance)
