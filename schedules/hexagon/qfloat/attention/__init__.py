@@ -2,7 +2,7 @@
 
 A task takes a few queries of one key head through all four steps: their scores, the greatest of
 those, the exponentials, and the weighted sum of the values. It reads only the keys that its queries
-see, and the queries that share a key head share those reads. The softmax is always in float32.
+see, and the queries that share a key head share those reads. The scores are always float32.
 
 ``tile`` has what the two kinds of product share, and ``floats`` and ``shorts`` have one each.
 """
@@ -22,7 +22,7 @@ from tvm_qcom.schedules.hexagon.layout import Padded, plain
 from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat import weights
-from tvm_qcom.schedules.hexagon.qfloat.attention import shorts
+from tvm_qcom.schedules.hexagon.qfloat.attention import packing, shorts
 from tvm_qcom.schedules.hexagon.qfloat.attention.floats import FloatTask, operand_limit
 from tvm_qcom.schedules.hexagon.qfloat.attention.spec import MOST_ROWS, Spec, Steps
 from tvm_qcom.schedules.hexagon.qfloat.attention.tile import Operands, Results, Tile, lane_table
@@ -79,18 +79,22 @@ class Attention(FloatFamily[Knobs]):
         value_buffer = program.read(values, value_layout)
         spec = _describe(node, key_layout, value_layout)
         spec = spec._replace(rows=knobs.rows, prefetch=knobs.prefetch)
+        position_buffer = program.read(position, plain(position))
         reads = [
             program.read(query, whole(query)),
             key_buffer,
             value_buffer,
             program.read(mask, whole(mask)),
-            program.read(position, plain(position)),
+            position_buffer,
             program.constant(lane_table(spec.dtype)),
         ]
+        row_fault, operand_fault = _faults(node, program)
         if spec.in_integers:
-            reads.append(Buffer(spec.heads * shorts.Packed.of(spec).end * VECTOR))
-            program.launch(Kernel(shorts.pack, spec), [key_buffer, value_buffer], reads[-1:])
-        writes = [program.write(node.output, whole(node.output)), *_faults(node, program)]
+            packed = Buffer(spec.heads * packing.Packed.of(spec).end * VECTOR)
+            unpacked = [key_buffer, value_buffer, position_buffer]
+            program.launch(Kernel(packing.pack, spec), unpacked, [packed, operand_fault])
+            reads.append(packed)
+        writes = [program.write(node.output, whole(node.output)), row_fault, operand_fault]
         program.launch(Kernel(qfloat_attention, spec, Role.MAIN), reads, writes)
 
 

@@ -9,18 +9,19 @@ are then added up together. That takes about twice the packets, but needs no tra
 """
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Cell, Expr
 from tvm_qcom.schedules.hexagon.faults import bits_of, fail_above, magnitude_mask
 from tvm_qcom.schedules.hexagon.lanes import shuffle
-from tvm_qcom.schedules.hexagon.prefetch import LONGEST_STRIDE
 from tvm_qcom.schedules.hexagon.qfloat import functions
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import MAGNITUDE, OPERAND_LIMIT, SIGN
-from tvm_qcom.schedules.hexagon.qfloat.attention.spec import LANES, RegisterTile, Steps
+from tvm_qcom.schedules.hexagon.qfloat.attention import exponentials
+from tvm_qcom.schedules.hexagon.qfloat.attention.matrix import Matrix
+from tvm_qcom.schedules.hexagon.qfloat.attention.spec import LANES, RegisterTile
 from tvm_qcom.schedules.hexagon.qfloat.attention.tile import (
     OWN_CONTROLS,
     Tile,
@@ -35,30 +36,18 @@ def operand_limit(dtype: str) -> float:
     return OPERAND_LIMIT if dtype == "float32" else 65_504.0
 
 
-class _Matrix(NamedTuple):
-    """One head's keys or values, of which the first ``rows`` by ``columns`` are in use."""
-
-    buffer: Any
-    steps: Steps
-    rows: Expr
-    columns: Expr
-
-
 class FloatTask:
     def __init__(self, tile: Tile) -> None:
         self.tile, self.b, self.spec, self.floats = tile, tile.b, tile.spec, tile.floats
-        self.itemsize = VECTOR // self.spec.lanes
+        self.itemsize = self.spec.itemsize
         self.magnitudes = self.b.splat(magnitude_mask(self.itemsize), f"int{8 * self.itemsize}")
         self.greatest = self.b.cell(self.b.splat(0))
         """The magnitudes of the keys and values so far, if they are tested."""
 
     def run(self) -> None:
-        tile, spec, sizes, places = self.tile, self.spec, self.spec.sizes, self.tile.places
-        values = _Matrix(tile.operands.values, spec.values, tile.keys, sizes.channels)
-        if spec.attrs.transposed_keys:
-            keys = _Matrix(tile.operands.keys, spec.keys, sizes.depth, tile.keys)
-        else:
-            keys = _Matrix(tile.operands.keys, spec.keys, tile.keys, sizes.depth)
+        tile, spec, places = self.tile, self.spec, self.tile.places
+        keys = Matrix.of_keys(self.b, spec, tile.operands.keys, tile.head, tile.keys)
+        values = Matrix.of_values(self.b, spec, tile.operands.values, tile.head, tile.keys)
         self._fetch(keys, 0, 0, spec.score_tile().columns if spec.attrs.transposed_keys else None)
         self._scale_queries()
         if spec.attrs.transposed_keys:
@@ -68,7 +57,8 @@ class FloatTask:
         self._fetch(values, 0, 0, spec.value_tile().columns)
         vectors = tile.count(tile.keys, spec.lanes)
         peaks = tile.find_peaks(vectors * spec.parts, lambda row, score: score)
-        inverses = tile.invert(peaks, self._exponentiate(vectors, peaks))
+        exponentiate = self._exponentiate if spec.parts == 1 else self._exponentiate_to_halves
+        inverses = tile.invert(peaks, exponentiate(vectors, peaks))
         self._multiply(places.scores, values, places.narrow, spec.value_tile())
         tile.write(inverses, lambda vector, total: total)
         if spec.tests_operands:
@@ -97,43 +87,44 @@ class FloatTask:
                 fail_above(b, tile.results.operand_fault, tested, limit, 4)
 
     def _exponentiate(self, vectors: Expr, peaks: Expr) -> Expr:
-        """Replace the scores by weights of the values' type, and give each row's total.
+        """Replace the scores by weights, and give each row's total.
 
         The exponentials need all the registers, so they have a loop to themselves.
         """
-        b, tile, floats, parts = self.b, self.tile, self.floats, self.spec.parts
+        b, tile, floats = self.b, self.tile, self.floats
         scores, tops = tile.places.scores, tile.spread(peaks)
-        with b.loop(vectors * parts) as i:
+        with b.loop(vectors) as i:
             below = [floats.sub(tile.load(scores, i, r), top) for r, top in enumerate(tops)]
             for r, each in enumerate(below):
                 tile.store(scores, i, r, functions.exp(floats, tile.f.vor(each, SIGN)))
         totals = [b.cell(b.splat(0)) for _ in tile.rows]
         with b.loop(vectors) as i:
             for r, total in enumerate(totals):
-                powers = [tile.load(scores, i * parts + k, r) for k in range(parts)]
-                total.set(functools.reduce(floats.add, powers, total.get()))
-                if parts > 1:
-                    tile.store(scores, i, r, self._narrowed(powers))
+                total.set(floats.add(total.get(), tile.load(scores, i, r)))
+        return tile.fold(floats.add, [total.get() for total in totals])
+
+    def _exponentiate_to_halves(self, vectors: Expr, peaks: Expr) -> Expr:
+        """The same for float16 values. Two vectors of scores give one of weights."""
+        b, tile, floats = self.b, self.tile, self.floats
+        scores, tops = tile.places.scores, tile.spread(peaks)
+        totals, ones = [b.cell(b.splat(0)) for _ in tile.rows], b.splat(1.0, "float16")
+        with b.loop(vectors) as i:
+            rows = [[tile.load(scores, 2 * i + k, r) for k in (0, 1)] for r in tile.rows]
+            for r, (row, top, total) in enumerate(zip(rows, tops, totals, strict=True)):
+                weights = exponentials.as_float16(b, row, top, math.log2(math.e))
+                tile.store(scores, i, r, weights)
+                both = floats.join(*b.halves(b.vmpy_qf32_hf(weights, ones)))
+                total.set(floats.ieee(floats.plus(both, total.get())))
         return tile.fold(floats.add, [total.get() for total in totals])
 
     # Products
-
-    def _products(self, x: Expr, y: Expr) -> Sequence[Expr]:
-        """As 32-bit qfloats. Those of float16 vectors come as the even lanes, and the odd ones."""
-        if self.spec.parts == 1:
-            return [self.floats.product(x, y)]
-        return self.b.halves(self.b.vmpy_qf32_hf(x, y))
-
-    def _load(self, matrix: _Matrix, row: Expr, vector: Expr) -> Expr:
-        at = self.tile.head * matrix.steps.head + row * matrix.steps.row + vector * VECTOR
-        return self.b.load(matrix.buffer, at)
 
     def _test(self, vector: Expr, mask: Expr) -> None:
         if self.spec.tests_operands:
             greater = self.b.vmaxw if self.itemsize == 4 else self.b.vmaxh
             self.greatest.set(greater(self.greatest.get(), self.b.vand(vector, mask)))
 
-    def _used_magnitudes(self, matrix: _Matrix, vector: Expr) -> Expr:
+    def _used_magnitudes(self, matrix: Matrix, vector: Expr) -> Expr:
         """The mask for ``_test`` that leaves out a vector's unused columns."""
         b = self.b
         if isinstance(matrix.columns, int) and matrix.columns % self.spec.lanes == 0:
@@ -144,18 +135,11 @@ class FloatTask:
             self.magnitudes, b.vandqrt(used, tirx.Select(tirx.convert(nbytes > 0), -1, 0))
         )
 
-    def _fetch(self, matrix: _Matrix, row: Expr, vector: Expr, vectors: int | None) -> None:
-        """Ask for a vector's worth of rows from a place on: so many vectors of each, or all."""
-        spec, step = self.spec, matrix.steps.row
-        if not spec.prefetch or step > LONGEST_STRIDE:
-            return
-        rows = min(spec.lanes, matrix.steps.head // step)
-        width = min(vectors * VECTOR, step) if vectors else step
-        last_start = spec.heads * matrix.steps.head - (rows - 1) * step - width
-        start = self.tile.head * matrix.steps.head + row * step + vector * VECTOR
-        self.b.l2fetch(matrix.buffer, self.b.clamp(start, None, last_start), width, rows, step)
+    def _fetch(self, matrix: Matrix, row: Expr, vector: Expr, vectors: int | None) -> None:
+        if self.spec.prefetch:
+            matrix.fetch(row, vector, vectors)
 
-    def _multiply(self, source: int, matrix: _Matrix, result: int, shape: RegisterTile) -> None:
+    def _multiply(self, source: int, matrix: Matrix, result: int, shape: RegisterTile) -> None:
         """The rows in one part of the scratch memory times a matrix, into another part."""
         b, tile, spec = self.b, self.tile, self.spec
         vectors = tile.count(matrix.columns, spec.lanes)
@@ -187,7 +171,7 @@ class FloatTask:
         self,
         sums: Sequence[Cell],
         source: int,
-        matrix: _Matrix,
+        matrix: Matrix,
         row: Expr,
         column: Expr,
         shape: RegisterTile,
@@ -201,9 +185,9 @@ class FloatTask:
         def step(runs: Sequence[Expr], lane: Expr, depth: Expr) -> None:
             control = b.load(tile.operands.table, (OWN_CONTROLS + lane) * VECTOR)
             depth = depth if is_even else b.clamp(depth, None, matrix.rows - 1)
-            right = [self._load(matrix, depth, column + c) for c in range(shape.columns)]
+            right = [matrix.load(depth, column + c) for c in range(shape.columns)]
             left = [b.vdelta(run, control) for run in runs]
-            products = (each for x in left for y in right for each in self._products(x, y))
+            products = (each for x in left for y in right for each in matrix.products(x, y))
             for total, product in zip(sums, products, strict=True):
                 total.set(self.floats.join(total.get(), product))
             for vector, mask in zip(right, masks, strict=True):
@@ -218,7 +202,7 @@ class FloatTask:
                 for lane in (turn * unroll + i for i in range(unroll)):
                     step(runs, lane, chunk * lanes + lane)
 
-    def _multiply_along_lanes(self, keys: _Matrix) -> None:
+    def _multiply_along_lanes(self, keys: Matrix) -> None:
         """The scores for keys that are not transposed. Those past the last in use repeat it."""
         b, tile, spec = self.b, self.tile, self.spec
         nbytes = spec.sizes.depth * self.itemsize
@@ -227,10 +211,10 @@ class FloatTask:
         def dot(query: Sequence[Expr], key: Expr) -> Expr:
             products: list[Expr] = []
             for i in vectors:
-                vector = self._load(keys, b.clamp(key, None, keys.rows - 1), i)
+                vector = keys.load(b.clamp(key, None, keys.rows - 1), i)
                 vector = without_padding(b, vector, nbytes - i * VECTOR)
                 self._test(vector, self.magnitudes)
-                products += self._products(query[i], vector)
+                products += keys.products(query[i], vector)
             return self.floats.ieee(functools.reduce(self.floats.join, products))
 
         with b.loop(tile.count(keys.rows, LANES)) as block:

@@ -10,6 +10,7 @@ from tvm_qcom.graph.ir import Arithmetic, FloatPlan
 from tvm_qcom.graph.traits import Values
 from tvm_qcom.schedules.hexagon.qfloat.attention import shorts
 from tvm_qcom.schedules.hexagon.qfloat.attention.floats import operand_limit
+from tvm_qcom.schedules.hexagon.qfloat.attention.spec import MOST_PACKED_KEYS
 from tvm_qcom.schedules.hexagon.qfloat.versions import Versions
 
 _ROWS_WORTH_PACKING = 16
@@ -44,16 +45,17 @@ def plan_attention(
     (_, keys, values, _, position), sizes = node.inputs, Sizes.of(node)
     scale = node.attrs_as(AttentionAttrs).scale
     greatest = max(bounds[0] * max(abs(scale), 1), bounds[1], bounds[2])
-    in_integers = (
-        is_coarse
-        and position.data is not None
-        and greatest <= shorts.GREATEST_OPERAND
-        and scale >= shorts.LEAST_SCALE
-        and sizes.rows >= _ROWS_WORTH_PACKING
-        and sizes.keys <= shorts.MOST_KEYS
-    )
     are_halves = {versions.first_type(keys), versions.first_type(values)} == {"float16"}
-    dtype = "float16" if are_halves and not in_integers else "float32"
+    is_cached = position.data is None
+    if is_cached:  # Halves are as coarse as the integers, and the kernels test the rest.
+        suits_integers = are_halves and sizes.queries > 1
+    else:
+        is_bounded = greatest <= shorts.GREATEST_OPERAND
+        suits_integers = is_coarse and is_bounded and sizes.keys <= MOST_PACKED_KEYS
+    in_integers = (
+        suits_integers and scale >= shorts.LEAST_SCALE and sizes.rows >= _ROWS_WORTH_PACKING
+    )
+    dtype = "float16" if are_halves and (is_cached or not in_integers) else "float32"
     arithmetic = Arithmetic.QFLOAT if greatest <= operand_limit(dtype) else Arithmetic.SPECIALS
     planned = replace(node, fusion=replace(node.fusion, floats=FloatPlan(arithmetic)))
     planned = planned.with_attrs(approximate=in_integers)

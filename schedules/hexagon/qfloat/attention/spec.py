@@ -13,6 +13,9 @@ LANES = lanes("float32")
 BLOCK = lanes("float16")
 """The keys whose weights fill one vector of 16-bit values."""
 MOST_ROWS = 8
+MOST_PACKED_KEYS = 4096
+"""For 16-bit integers. Rounding each weight may add 1.5 to a row's total, and the packed values
+leave room for so many."""
 
 _ACCUMULATORS, _REGISTERS = 16, 24
 _FEW_SUMS = 4
@@ -64,6 +67,10 @@ class Spec(NamedTuple):
         return lanes(self.dtype)
 
     @property
+    def itemsize(self) -> int:
+        return VECTOR // self.lanes
+
+    @property
     def parts(self) -> int:
         """The float32 vectors that one vector of keys or values gives."""
         return self.lanes // LANES
@@ -81,9 +88,15 @@ class Spec(NamedTuple):
     def expected_keys(self) -> int:
         return min(self.sizes.keys, _TYPICAL_KEYS) if self.is_cached else self.sizes.keys
 
-    def row_bytes(self, length: int) -> int:
-        """The room for so many float32 values, in whole blocks."""
-        return 2 * ceil_div(length, BLOCK) * VECTOR
+    @property
+    def packed_keys(self) -> int:
+        """The most keys that a task takes in integers."""
+        return min(self.sizes.keys, MOST_PACKED_KEYS)
+
+    @property
+    def short_vectors(self) -> int:
+        """The room for a row of 16-bit integers. It is odd, so that rows share no cache sets."""
+        return ceil_div(max(self.packed_keys, self.sizes.depth), BLOCK) | 1
 
     def score_tile(self) -> "RegisterTile":
         vectors = ceil_div(self.expected_keys, self.lanes)

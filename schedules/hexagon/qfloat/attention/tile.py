@@ -57,7 +57,7 @@ class Scratch(NamedTuple):
         _, _, _, _, keys, depth, channels = spec.sizes
         scores = spec.rows * 2 * ceil_div(keys, BLOCK)
         narrow = spec.rows * 2 * ceil_div(max(depth, channels), BLOCK)
-        shorts = spec.rows * ceil_div(max(keys, depth), BLOCK) * spec.in_integers
+        shorts = spec.rows * spec.short_vectors * spec.in_integers
         return cls(0, scores, scores + narrow, scores + narrow + shorts)
 
 
@@ -97,6 +97,12 @@ def without_padding(b: Builder, vector: Expr, nbytes: Expr) -> Expr:
     return b.vandvqv(b.first_bytes(b.clamp(nbytes, None, VECTOR)), vector)
 
 
+def load_position(b: Builder, spec: Spec, buffer: Any, sequence: Expr) -> Expr:
+    """A sequence's position, within the range in which it changes what the queries see."""
+    position = b.load(buffer, sequence * (spec.position_step or 0), "int32")
+    return b.clamp(position, -spec.sizes.queries, spec.sizes.keys)
+
+
 class Tile:
     """``keys`` is how many of them the task reads: all that one of its rows sees."""
 
@@ -131,8 +137,7 @@ class Tile:
         b, spec, sizes = self.b, self.spec, self.spec.sizes
         if spec.position_step is None:
             return [sizes.keys] * spec.rows
-        position = b.load(self.operands.position, sequence * spec.position_step, "int32")
-        position = b.clamp(position, -sizes.queries, sizes.keys)
+        position = load_position(b, spec, self.operands.position, sequence)
         reaches = [time + 1 if spec.attrs.causal else sizes.queries for time in times]
         return [b.clamp(position + reach, 0, sizes.keys) for reach in reaches]
 
