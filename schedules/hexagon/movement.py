@@ -17,10 +17,11 @@ from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.family import Destination, HexagonFamily
 from tvm_qcom.schedules.hexagon.layout import Padded, plain
 from tvm_qcom.schedules.hexagon.moves import Axis
+from tvm_qcom.schedules.hexagon.moves.column import Column, write_column
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import adopt, favoured, spread
 from tvm_qcom.schedules.hexagon.requantize import splats
-from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
@@ -138,8 +139,18 @@ def update_rows(node: Node, program: HexagonProgram) -> None:
     """Moves only the rows, into the table's own buffer and layout. A launch serves a position."""
     (table, rows, position), along = node.inputs, node.attrs_as(AxisAttrs).axis
     along %= len(table.shape)
-    (source, held), layout = program.read_padded(rows), program.padded_layout(table)
-    positions = program.read(position, plain(position))
+    layout, positions = program.padded_layout(table), program.read(position, plain(position))
+    line_bytes = layout.pitch * table.itemsize
+    is_column = along == len(table.shape) - 1 and rows.shape[along] == position.size == 1
+    has_even_lines = layout.shape[:-1] == table.shape[:-1] and line_bytes % VECTOR == 0
+    if is_column and has_even_lines:
+        spec = Column(rows.size, line_bytes, table.shape[along], table.itemsize)
+        reads = [program.read(rows, plain(rows)), positions]
+        program.launch(
+            Kernel(write_column, spec), reads, [program.update(table, node.output, layout)]
+        )
+        return
+    source, held = program.read_padded(rows)
     result = program.update(table, node.output, layout)
     axes = moves.between(held.shape, layout.shape, table.itemsize)
     axes[along] = axes[along]._replace(size=rows.shape[along])

@@ -44,6 +44,8 @@ def test_any_axis_type_and_layout(target):
         ((2, 3, 50, 7), "int16", 2, 20, np.int64([30, 0])),
         ((3, 40, 33), "float32", 2, 1, np.int32([32, 0, 7])),
         ((4, 200, 96), "int32", 1, 150, np.int32(13)),
+        ((2, 24, 128), "float16", 2, 1, np.int64(127)),
+        ((5, 64), "int32", 1, 1, np.int32(32)),
         ((6, 2), "int64", 0, 6, np.int32(0)),
     ]
     for shape, dtype, axis, count, position in cases:
