@@ -23,6 +23,7 @@ from tvm_qcom.schedules.adreno.program import AdrenoProgram
 from tvm_qcom.schedules.adreno.recurrent import Recurrent
 from tvm_qcom.schedules.adreno.reduce import ArgReduce, Reduce
 from tvm_qcom.schedules.adreno.resize import Resize
+from tvm_qcom.schedules.adreno.rotate import Rotate
 from tvm_qcom.schedules.adreno.separable import Separable, fuse_separable
 from tvm_qcom.schedules.adreno.update import UpdateRows
 from tvm_qcom.schedules.family import AnyFamily, Tuner, assign, choose
@@ -42,6 +43,7 @@ FAMILIES: list[AnyFamily] = [
     Reduce(),
     ArgReduce(),
     Attention(),
+    Rotate(),
     Softmax(),
     LayerNorm(),
     RmsNorm(),

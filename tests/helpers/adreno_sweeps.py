@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.helpers import blocks, frames, oracle
 from tests.helpers.adreno_cases import Cases
-from tests.helpers.attention import Case, reference
+from tests.helpers.attention import Case, reference, rotated
 from tvm_qcom.graph import Quant
 
 UNMOVED = {"strides": (1, 1), "dilation": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
@@ -368,6 +368,15 @@ def attention(c):
         c.op("attention", inputs, expected, knobs={"across": 8, "group": 64}, **attrs)
 
 
+def rotate(c):
+    """Whole texels, with channels that stay; and then each kind of pair channel by channel."""
+    for channels, pairs, interleaved in ((19, 8, False), (7, 3, False), (10, 4, True)):
+        x = c.in_image(c.input(2, 3, 2, channels))
+        cos, sin = c.input(1, 3, 1, pairs), c.input(1, 3, 1, pairs)
+        expected = rotated(c[x], c[cos], c[sin], interleaved)
+        c.op("rotate", [x, cos, sin], expected, interleaved=interleaved)
+
+
 def generic(c):
     a, b = c.feed(c.rng.integers(-99, 99, (3, 1, 5))), c.feed(c.rng.integers(1, 9, (4, 1)))
     whole = c.op("binary", [a, b], c[a] // c[b], fn="floor_div", dtype="int64")
@@ -390,7 +399,17 @@ def check_and_update(c):
 
 _SWEEPS = (
     *(matmul, conv, winograd, conv_transpose, depthwise, pool, resize, reduce, arg_reduce),
-    *(attention, recurrent, frame, separable, blocked, block_quantized, raw_sums, quantized),
+    *(
+        attention,
+        rotate,
+        recurrent,
+        frame,
+        separable,
+        blocked,
+        block_quantized,
+        raw_sums,
+        quantized,
+    ),
     *(softmax, layer_norm, rms_norm, movement, elementwise, check_and_update, generic),
 )
 FAMILIES = {add.__name__: add for add in _SWEEPS}

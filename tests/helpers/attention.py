@@ -27,6 +27,16 @@ def reference(query, keys, values, scale, mask=0, position=None, causal=False, g
     return result
 
 
+def rotated(x, cos, sin, interleaved):
+    """Each pair of channels is a complex number."""
+    pairs, result = cos.shape[-1], x.astype(float)
+    parts = slice(pairs), slice(pairs, 2 * pairs)
+    real, imaginary = (slice(i, 2 * pairs, 2) for i in (0, 1)) if interleaved else parts
+    turned = (result[..., real] + 1j * result[..., imaginary]) * (cos + 1j * sin.astype(float))
+    result[..., real], result[..., imaginary] = turned.real, turned.imag
+    return result
+
+
 class Case(NamedTuple):
     """``mask`` is an array, or the shape of a random one. A position is an input."""
 

@@ -1,5 +1,7 @@
 """The ``attention`` op against NumPy: its definition, and its kernels on both backends."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests.helpers.attention import Case
 from tests.helpers.formulas import Formulas
 from tvm_qcom import targets
 from tvm_qcom.compiler import passes, stages
+from tvm_qcom.compiler.frontend.layers import rotary
 from tvm_qcom.device.network import Network
 
 TARGETS = ("hexagon", "adreno")
@@ -62,6 +65,7 @@ KERNEL_CASES = [
     Case(1, 75, 72, 64, (3, 3)),
     Case(1, 200, 64, 64, (6, 2), 2, "float16", (1, 6, 1, 200), [64, 150]),
     Case(5, 128, 64, 40, (4, 2), dtype="float16", position=62, causal=True, transposed=True),
+    Case(9, 136, 25, 80, (4, 2), 2, "float16", position=[127, 58], causal=True),
     Case(3, 40, mask=hidden_rows(-np.inf), guard="masked", position=30, transposed=True),
 ]
 
@@ -101,6 +105,40 @@ def test_masks_and_nans(target):
                 assert np.isnan(run(place, array)).any()
 
 
+def test_a_prompt_is_tested_and_may_outgrow_the_integers():
+    """The first task sees 4,096 keys, and takes 16-bit products. The second takes floats."""
+    f = Formulas()
+    case = Case(
+        16, 4160, 8, 8, (1, 1), dtype="float16", position=4088, causal=True, transposed=True
+    )
+    f.expect(*case.add_to(f), atol=6e-4)
+    with f.loaded("hexagon") as network:
+        f.compare(network.run(*f.arrays))
+        for place, special in itertools.product(range(3), (np.nan, -np.inf)):
+            arrays = [array.copy() for array in f.arrays[:3]]
+            arrays[place][0, 0, 2, 5] = special
+            with pytest.raises(tvm_qcom.Error, match="a NaN"):
+                network.run(*arrays, np.array(3, "int32"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_rotation(target):
+    f = Formulas()
+    for channels, pairs, interleaved, dtype in [
+        (64, 32, False, "float32"),
+        (100, 40, False, "float32"),
+        (75, 35, True, "float32"),
+        (80, 40, False, "float16"),
+    ]:
+        x = f.rng.standard_normal((2, 3, 2, channels)).astype(dtype)
+        tables = f.rng.uniform(-1, 1, (2, 3, 1, pairs)).astype(dtype)
+        bounded = [f.b.check(f.input(each), -9, 9, "too large") for each in (x, *tables)]
+        y = rotary.rotate(f.b, *bounded, interleaved=interleaved)
+        expected = attention.rotated(x, *tables, interleaved)
+        f.expect(y, expected, atol=2e-6 if dtype == "float32" else 4e-3)
+    assert not f.check(target).scalar_ops
+
+
 def test_a_token_costs_only_the_positions_in_use():
     new = [np.ones((1, heads, 1, 64), "float32") for heads in (9, 3, 3)]
     library = tvm_qcom.build(attention.cached_entry(1, 8192), "hexagon")
@@ -110,5 +148,5 @@ def test_a_token_costs_only_the_positions_in_use():
             sum(step["packets"] for step in network.profile(*new, np.array(position, "int32")))
             for position in (20, 511)
         )
-    assert short < 4500
-    assert 9 * 512 * 2 * 64 / long > 22
+    assert short < 3300
+    assert 9 * 512 * 2 * 64 / long > 24

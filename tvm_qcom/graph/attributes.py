@@ -177,6 +177,12 @@ class AttentionAttrs(Attrs):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RotateAttrs(Attrs):
+    interleaved: bool
+    """Whether a pair is two neighbours, and not one channel from each half of those that turn."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class NormAttrs(Attrs):
     epsilon: float
     """It is added under the square root."""

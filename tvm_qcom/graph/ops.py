@@ -24,6 +24,7 @@ from tvm_qcom.graph.definitions import (
     planes,
     recurrent,
     reductions,
+    rotary,
     table_softmax,
 )
 from tvm_qcom.graph.definitions.scope import Stage
@@ -399,6 +400,18 @@ _TABLE = [
         define=attention.attention,
         fits=shapes.attention,
         macs=attention.count_macs,
+        access=Access.ANY,
+        values=Values.COMPUTED,
+    ),
+    # Turns pairs of x's channels by angles, for each pair, whose other axes are broadcast. Any
+    # channels past the pairs stay as they are.
+    OpDef(
+        "rotate",
+        operands=("x", "cos", "sin"),
+        attrs=attributes.RotateAttrs,
+        define=rotary.rotate,
+        fits=shapes.rotate,
+        macs=None,
         access=Access.ANY,
         values=Values.COMPUTED,
     ),

@@ -116,6 +116,13 @@ def attention(node: Node) -> bool:
     )
 
 
+def rotate(node: Node) -> bool:
+    x, cos, sin, y = _shapes(node)
+    if x != y or cos != sin or len(cos) != len(x) or not x:
+        return False
+    return _broadcast(x[:-1], cos[:-1]) == x[:-1] and 0 < 2 * cos[-1] <= x[-1]
+
+
 def recurrent(node: Node) -> bool:
     gates, slots, phases = CELLS[node.attrs_as(attributes.RecurrentAttrs).cell]
     directions, batch, steps, _, size = node.inputs[0].shape

@@ -11,6 +11,7 @@ from tvm_qcom.schedules.hexagon.qfloat.products import Product
 from tvm_qcom.schedules.hexagon.qfloat.recurrent import Recurrent
 from tvm_qcom.schedules.hexagon.qfloat.reductions import Reduce
 from tvm_qcom.schedules.hexagon.qfloat.resize import Resize
+from tvm_qcom.schedules.hexagon.qfloat.rotate import Rotate
 from tvm_qcom.schedules.hexagon.qfloat.softmax import Softmax
 from tvm_qcom.schedules.hexagon.qfloat.windows import Depthwise, Pool
 from tvm_qcom.targets import Target
@@ -26,6 +27,7 @@ _ARITHMETIC = (
     Norm(),
     Resize(),
     Recurrent(),
+    Rotate(),
 )
 FAMILIES = (*_ARITHMETIC, Attention(), Cast())
 

@@ -109,6 +109,8 @@ def _of_finite(node: Node, inputs: Sequence[float]) -> float:
         return x * weights.shape[1] * weights.largest + inputs[1] if is_product else weights.largest
     if isinstance(node.attrs, RecurrentAttrs):
         return _of_recurrence(node, node.attrs, inputs)
+    if node.op == "rotate":
+        return x * max(inputs[1] + inputs[2], 1.0)
     if op.keeps_values or node.op == "resize":
         data = [bound for place, bound in enumerate(inputs) if place not in op.selectors]
         return _largest(*data, node.attrs.value if isinstance(node.attrs, PadAttrs) else 0)

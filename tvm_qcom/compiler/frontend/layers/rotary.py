@@ -1,6 +1,7 @@
 """Rotary position embeddings."""
 
-from tvm_qcom.graph import Tensor
+from tvm_qcom.graph import Node, Tensor
+from tvm_qcom.graph.attributes import RotateAttrs
 from tvm_qcom.graph.builder import Builder
 
 
@@ -13,15 +14,11 @@ def rotate(b: Builder, x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool
     pairs = cos.shape[-1]
     if 2 * pairs > x.shape[-1]:
         raise ValueError(f"{pairs} pairs of channels do not fit heads of {x.shape[-1]}")
-    parts = slice(pairs), slice(pairs, 2 * pairs)
-    if interleaved:
-        parts = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)
-    real, imaginary = (b.slice(x, {-1: part}) for part in parts)
-    turned = [
-        b.binary("sub", b.binary("mul", real, cos), b.binary("mul", imaginary, sin)),
-        b.binary("add", b.binary("mul", imaginary, cos), b.binary("mul", real, sin)),
-    ]
-    if interleaved:
-        joined = b.concat([b.reshape(part, (*part.shape, 1)) for part in turned], -1)
-        turned = [b.reshape(joined, (*x.shape[:-1], -1))]
-    return b.concat([*turned, b.slice(x, {-1: slice(2 * pairs, None)})], -1)
+    if not (pairs and x.size):
+        return x
+    tables = [b.with_rank(b.cast(table, x.dtype), len(x.shape)) for table in (cos, sin)]
+    y = b.tensor(x.shape, x.dtype)
+    node = Node("rotate", [x, *tables], [y], RotateAttrs(interleaved=interleaved), b.name)
+    if not node.op_def.fits(node):
+        raise ValueError(f"angles of shape {cos.shape} do not fit heads of shape {x.shape}")
+    return b.append(node)
