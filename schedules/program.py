@@ -62,6 +62,20 @@ class Buffer:
         return self.within[0] if self.within else self
 
 
+class PackedMatrix(NamedTuple):
+    """Where a product's weights lie in a constant buffer, counted in items of ``dtype``.
+
+    The weight of output ``n`` and input ``k`` is at ``outputs[n] + inputs[k]``. Both may go on
+    past the matrix. Floats are to be multiplied by ``scales``: one, or one for each output.
+    """
+
+    buffer: Buffer
+    dtype: str
+    outputs: np.ndarray
+    inputs: np.ndarray
+    scales: np.ndarray = np.ones(1)
+
+
 class Role(enum.Enum):
     """What the report needs to know about a kernel."""
 
@@ -106,6 +120,8 @@ class Program(abc.ABC, Generic[Layout]):
         self.choices: list[Choice] = []
         self.packed_weights: dict[int, list[np.ndarray]] = {}
         """By the index of a node: what ``mark_weights`` was given for it."""
+        self.packed_matrices: dict[int, PackedMatrix] = {}
+        """The same for ``mark_matrix``."""
         self._copies: dict[Tensor, dict[Layout, Buffer]] = {}
         inputs, self._output_tensors, self.states = states.interface(graph)
         self.inputs = [self.write(tensor, self.plain(tensor), Space.INPUT) for tensor in inputs]
@@ -181,6 +197,10 @@ class Program(abc.ABC, Generic[Layout]):
         if buffer.data is not None:
             self.packed_weights.setdefault(self._op, []).append(buffer.data)
         return buffer
+
+    def mark_matrix(self, matrix: PackedMatrix) -> None:
+        """Say where the present node's weights lie, if ``fusion.is_tied``, for a lookup to read."""
+        self.packed_matrices[self._op] = matrix
 
     def fault(self, message: str) -> Buffer:
         """128 bytes that are zero when a run starts, for launches to list among their writes.

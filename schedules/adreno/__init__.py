@@ -25,6 +25,7 @@ from tvm_qcom.schedules.adreno.reduce import ArgReduce, Reduce
 from tvm_qcom.schedules.adreno.resize import Resize
 from tvm_qcom.schedules.adreno.rotate import Rotate
 from tvm_qcom.schedules.adreno.separable import Separable, fuse_separable
+from tvm_qcom.schedules.adreno.tied_lookup import TiedLookup
 from tvm_qcom.schedules.adreno.update import UpdateRows
 from tvm_qcom.schedules.family import AnyFamily, Tuner, assign, choose
 from tvm_qcom.targets import Target
@@ -48,6 +49,7 @@ FAMILIES: list[AnyFamily] = [
     LayerNorm(),
     RmsNorm(),
     Recurrent(),
+    TiedLookup(),
     Movement(),
     Reshape(),
     UpdateRows(),

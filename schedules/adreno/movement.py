@@ -14,12 +14,13 @@ from tvm import tirx
 
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.attributes import AxisAttrs, PadAttrs, SliceAttrs, TransposeAttrs
+from tvm_qcom.graph.levels import as_bytes
 from tvm_qcom.schedules.adreno.builder import Expr, splat, texel, within
 from tvm_qcom.schedules.adreno.epilogue import Result
 from tvm_qcom.schedules.adreno.family import FloatFamily, GroupKnobs
 from tvm_qcom.schedules.adreno.layout import LANES, Extent, Plain, Texels
 from tvm_qcom.schedules.adreno.program import AdrenoProgram, TensorKernel, temporary
-from tvm_qcom.schedules.adreno.quantized import ByteTable, as_bytes
+from tvm_qcom.schedules.adreno.quantized import ByteTable
 from tvm_qcom.schedules.adreno.view import View, ravel
 from tvm_qcom.schedules.family import Family, NoKnobs
 

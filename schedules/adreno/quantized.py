@@ -1,11 +1,10 @@
-"""Recovers the bytes of constants that the model has in 8 bits, and that a pass has dequantized."""
-
-from typing import NamedTuple
+"""Constants that stay bytes on the GPU."""
 
 import numpy as np
 from tvm import tirx
 
-from tvm_qcom.graph import Tensor, constant
+from tvm_qcom.graph import constant
+from tvm_qcom.graph.levels import Bytes
 from tvm_qcom.schedules.adreno.builder import Expr
 from tvm_qcom.schedules.adreno.layout import Plain
 from tvm_qcom.schedules.adreno.program import TensorKernel
@@ -13,31 +12,6 @@ from tvm_qcom.schedules.adreno.view import View
 
 SIGN_BIT = 0x80
 """Flipping it turns an unsigned byte into the signed one that is 128 less."""
-
-
-class Bytes(NamedTuple):
-    """Unsigned, with one scale and zero point for all, or one for each index of some axis."""
-
-    data: np.ndarray
-    scales: np.ndarray
-    zero_points: np.ndarray
-
-
-def as_bytes(tensor: Tensor, axis: int) -> Bytes | None:
-    """None unless the constant's ``levels``, taken along ``axis``, give exactly its values."""
-    if tensor.data is None or not tensor.levels:
-        return None
-    scales, zero_points = np.array(tensor.levels.scales), np.array(tensor.levels.zero_points)
-    if scales.size not in (1, tensor.shape[axis]):
-        return None
-    values = np.moveaxis(tensor.data, axis, -1)
-    steps = np.where(scales == 0, 1, scales).astype("float32")  # A channel of zeros may have none.
-    centred = np.rint(values / steps)
-    data = centred + zero_points.astype("float32")
-    if not (data.min() >= 0 and data.max() <= 255 and (centred * steps == values).all()):
-        return None
-    zero_points = zero_points[:1] if (zero_points == zero_points[0]).all() else zero_points
-    return Bytes(np.moveaxis(data.astype("uint8"), -1, axis), scales, zero_points)
 
 
 class ByteTable(View):

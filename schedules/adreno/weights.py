@@ -16,13 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Tensor, constant
+from tvm_qcom.graph.levels import as_bytes
 from tvm_qcom.schedules.adreno.builder import Expr, builtin, lane, splat, texel
 from tvm_qcom.schedules.adreno.halves import scaled_for_halves
 from tvm_qcom.schedules.adreno.layout import LANES, Extent, Texels
 from tvm_qcom.schedules.adreno.movement import Piece, assemble, permuted
 from tvm_qcom.schedules.adreno.program import AdrenoProgram, TensorKernel, temporary
-from tvm_qcom.schedules.adreno.quantized import SIGN_BIT, as_bytes
+from tvm_qcom.schedules.adreno.quantized import SIGN_BIT
 from tvm_qcom.schedules.adreno.view import View
+from tvm_qcom.schedules.program import Buffer, PackedMatrix
 
 TAPS_FIRST = (1, 2, 3, 0)
 """Makes a convolution's weights ``[rows, columns, inputs, outputs]``."""
@@ -47,8 +49,16 @@ class Weights(NamedTuple):
         if tensor.data is None:
             return k.operand(tensor)
         layout = Texels(Extent.of(tensor.shape), tensor.dtype, has_zeros=False, in_words=in_words)
-        k.program.mark_weights(k.program.read(tensor, layout))
+        buffer = k.program.mark_weights(k.program.read(tensor, layout))
+        if k.program.node.fusion.is_tied:
+            k.program.mark_matrix(self._as_matrix(buffer, layout.extent))
         return k.input(tensor, layout)
+
+    def _as_matrix(self, buffer: Buffer, extent: Extent) -> PackedMatrix:
+        along_x, channels = np.arange(extent.width) * LANES, np.arange(extent.channels)
+        along_lanes = channels // LANES * extent.width * LANES + channels % LANES
+        outputs, inputs = (along_x, along_lanes) if self.by_output else (along_lanes, along_x)
+        return PackedMatrix(buffer, self.tensor.dtype, outputs, inputs, self.scales)
 
 
 def stored(program: AdrenoProgram, tensor: Tensor) -> Weights:

@@ -5,7 +5,7 @@ from functools import partial
 from tvm_qcom.graph import Graph
 from tvm_qcom.graph.rewrite import Pass, run_passes
 from tvm_qcom.schedules.family import Tuner, assign, choose_knobs
-from tvm_qcom.schedules.hexagon import conv, depthwise, generic, hmx, movement, qfloat
+from tvm_qcom.schedules.hexagon import conv, depthwise, generic, hmx, movement, qfloat, tied_lookup
 from tvm_qcom.schedules.hexagon.assignment import Assignments
 from tvm_qcom.schedules.hexagon.bands import BandedProgram
 from tvm_qcom.schedules.hexagon.conv.special.few_outputs import FewOutputs
@@ -33,6 +33,7 @@ FAMILIES: list[AnyHexagonFamily] = [
     conv.Conv(),
     pairwise.Pairwise(),
     words.Words(),
+    tied_lookup.TiedLookup(),
     movement.Move(),
     convert.Cast(),
     table.Table(),
@@ -65,6 +66,7 @@ def lower(
     passes: list[Pass] = [
         # These bring nodes into the forms that the families take.
         transposed_conv.split_phases,
+        tied_lookup.convert_items,
         partial(qfloat.prepare, target=target, precision=precision),
         shuffles.gather_shuffles,
         segmentation.resize_in_planes,

@@ -188,12 +188,46 @@ class Agreement(NamedTuple):
 
 
 class SharedWeights(NamedTuple):
-    """Weights that other entries use too. See ``schedules.sharing``."""
+    """Weights that other entries, or a lookup, use too. See ``schedules.sharing``."""
 
     key: str
     """It is equal for equal weights."""
     agreement: Agreement | None = None
     """None if each node's own choice already gives the same packing."""
+    is_tied: bool = False
+    """Whether a lookup is to read them, so that the family should say where each one lies."""
+
+
+@dataclass(frozen=True, eq=False)
+class PackedTable:
+    """A lookup's table, inside the packed weights of a product. See ``schedules.tying``.
+
+    ``data`` and ``layout`` are those of the product's buffer. Counted in items of ``dtype``, the
+    table's item [i, j] is at ``rows[i] + columns[j]``. It stands for ``(item - zero_point) *
+    scale``, and both of those broadcast to the table's shape.
+    """
+
+    data: np.ndarray = field(repr=False)
+    layout: object = field(repr=False)
+    dtype: str
+    rows: np.ndarray = field(repr=False)
+    columns: np.ndarray = field(repr=False)
+    zero_points: np.ndarray = field(repr=False)
+    scales: np.ndarray = field(repr=False)
+
+    def items(self) -> np.ndarray:
+        stored = self.data.reshape(-1).view(self.dtype)
+        return np.stack([stored[row + self.columns] for row in self.rows])
+
+    def transposed(self) -> "PackedTable":
+        zero_points, scales = self.zero_points.T, self.scales.T
+        return replace(
+            self, rows=self.columns, columns=self.rows, zero_points=zero_points, scales=scales
+        )
+
+    def as_stored(self) -> "PackedTable":
+        """The table whose values are the items themselves."""
+        return replace(self, zero_points=np.zeros((1, 1)), scales=np.ones((1, 1)))
 
 
 class UnitChoice(NamedTuple):
@@ -233,6 +267,12 @@ class Fusion:
     """The multiply-accumulates of the model's op, if a rewrite has changed the shapes."""
     shared: SharedWeights | None = None
     """Set before the backend's rewrites, which must hand it on with the weights."""
+    table: PackedTable | None = None
+    """Where a gather finds its table. It is set before the rewrites too."""
+
+    @property
+    def is_tied(self) -> bool:
+        return bool(self.shared and self.shared.is_tied)
 
     @property
     def agreement(self) -> Agreement | None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, overflow
 from tvm_qcom.schedules.hexagon.conv.blocking import Blocking
-from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
+from tvm_qcom.schedules.hexagon.conv.geometry import WORD, Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.conv.special import leftover
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.program import Buffer, PackedMatrix
 from tvm_qcom.schedules.sizes import round_up
 
 
@@ -89,10 +89,22 @@ def pack(
         bias=program.constant(bias.astype(np.int32)),
         block_words=words.shape[2],
     )
+    if node.fusion.is_tied:
+        _, block_lanes, block_words = words.shape
+        blocks, lanes = np.divmod(np.arange(shape.outputs), blocking.chunks * CHUNK)
+        outputs = (blocks * block_words * block_lanes + lanes) * WORD
+        inputs = input_offsets(block_words * WORD, block_lanes)
+        program.mark_matrix(PackedMatrix(packed.weights, "uint8", outputs, inputs))
     if not leftover_channels:
         return packed
     rows = leftover.pack(by_lane[0, :, 0], leftover_channels)
     return packed._replace(leftover_weights=program.constant(rows))
+
+
+def input_offsets(count: int, lanes: int) -> np.ndarray:
+    """The bytes from an output's first weight to each, if so many outputs take turns by words."""
+    words, in_word = np.divmod(np.arange(count), WORD)
+    return words * lanes * WORD + in_word
 
 
 def _by_lane(

@@ -16,6 +16,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tvm
 from tvm import s_tir, tirx
 
@@ -23,6 +24,7 @@ from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Node, Tensor, definitions
 from tvm_qcom.graph.ir import Arithmetic
 from tvm_qcom.graph.nests import Nest, dtype_of, lanes, reading, shape_of
+from tvm_qcom.graph.ties import has_inputs_first
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon.family import HexagonFamily
 from tvm_qcom.schedules.hexagon.generic import arrangement, floats, loops, vector_ends
@@ -36,7 +38,7 @@ from tvm_qcom.schedules.prim_funcs import (
     top_blocks,
     without_vector_loops,
 )
-from tvm_qcom.schedules.program import Kernel, Role
+from tvm_qcom.schedules.program import Kernel, PackedMatrix, Role
 
 _FEWEST_SHARED_TURNS = 2048
 _MOST_SCALAR_SHARE = 1 / 16
@@ -58,6 +60,15 @@ class Generic(HexagonFamily[NoKnobs]):
             _launch_tuned(node, func, limit, program)
         elif KEEPS_LOOPS in func.attrs or not _lower_as_vectors(node, func, operands, program):
             _launch_as_it_is(func, operands, node.outputs, program)
+            if node.fusion.is_tied:
+                program.mark_matrix(_plain_weights(node, program))
+
+
+def _plain_weights(product: Node, program: HexagonProgram) -> PackedMatrix:
+    weights = product.inputs[1]
+    rows, columns = np.arange(0, weights.size, weights.shape[-1]), np.arange(weights.shape[-1])
+    outputs, inputs = (columns, rows) if has_inputs_first(product) else (rows, columns)
+    return PackedMatrix(program.read(weights, plain(weights)), weights.dtype, outputs, inputs)
 
 
 def _launch_as_it_is(

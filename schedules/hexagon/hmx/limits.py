@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tvm_qcom.graph import Node
-from tvm_qcom.graph.fixed_point import limits, output_range
+from tvm_qcom.graph.fixed_point import channel_parameters, limits, output_range
 from tvm_qcom.schedules.hexagon import epilogue
 from tvm_qcom.schedules.hexagon.conv.geometry import has_constant_weights
 from tvm_qcom.schedules.hexagon.hmx import finishing, pieces, pipeline, readout, staging
@@ -62,6 +62,11 @@ def _product_refusal(node: Node) -> str | None:
         has_constant_bias = all(tensor.data is not None for tensor in bias)
         if node.op == "conv2d" or np.ptp(w.zero_points) or not has_constant_bias:
             return "weights that are not constant need a matmul, one zero point and a constant bias"
+    if (
+        node.fusion.is_tied
+        and len(int8_pieces(w.data - channel_parameters(w)[1].astype("int16"))) > 1
+    ):
+        return "a lookup shares its weights, which less their zero point are not all int8"
     if readout.widest_sums(node) > readout.WIDEST_SUMS:
         return "its sums can outgrow the 30 bits that the unit reads out"
     return epilogue.refusal(node)

@@ -73,6 +73,8 @@ def lower(node: Node, most_tiles: float, program: MatrixProgram) -> None:
         )
     options = pieces.cuts(work, program.target, fixed_slabs=bool(node.fusion.agreement))
     cut = pieces.best(options, program.target, program.free_vtcm(), most_tiles)
+    if node.fusion.is_tied and isinstance(weights, ConstantWeights):
+        weights.join_slabs(sorted({piece.chunks for piece in cut.pieces()}, key=min))
     _Pipeline(node, program, cut, weights, _Tensors(source, residual, result)).launch()
 
 

@@ -8,7 +8,7 @@ block that has such a weight is followed by another with what is left over. Trai
 seldom that far out, and few blocks need it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,12 +16,14 @@ import numpy as np
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.fixed_point import channel_parameters, limits
 from tvm_qcom.schedules.hexagon import matrix_unit
+from tvm_qcom.schedules.hexagon.conv.geometry import WORD
+from tvm_qcom.schedules.hexagon.conv.weights import input_offsets
 from tvm_qcom.schedules.hexagon.hmx import readout
 from tvm_qcom.schedules.hexagon.hmx.readout import Readout
 from tvm_qcom.schedules.hexagon.hmx.windows import Windows
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.program import Buffer, PackedMatrix
 
 
 class Taps(NamedTuple):
@@ -66,26 +68,48 @@ class ConstantWeights:
         centred = centred.reshape(shape.outputs, *shape.window, -1)
         native = readout.native(node, centred) if node.fusion.fast_rounding else None
         self.readout, centred = native or (readout.exact(node, centred), centred)
-        packed = [_pack_chunk(centred, windows, chunk) for chunk in range(windows.chunks)]
+        packed = [
+            _pack_chunk(centred, windows, chunk, keeps_zeros=node.fusion.is_tied)
+            for chunk in range(windows.chunks)
+        ]
         self._blocks = [blocks for blocks, _ in packed]
         self.taps: Sequence[Taps] = [taps for _, taps in packed]
         self._program, self._slabs = program, dict[range, Slab]()
 
     def slab(self, matrix: int, chunks: range) -> Slab:
-        """The tables come last, so that no block crosses a line of VTCM."""
         if chunks not in self._slabs:
-            parts = [self._blocks[i] for i in chunks] + [self.readout.tables[i] for i in chunks]
-            starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
-            source = self._program.constant(
-                np.concatenate([p.view(np.int8).ravel() for p in parts])
-            )
+            slab = self._pack_slab(chunks)
             if not self._slabs:  # If the first slabs of two layers are equal, so are the others.
-                self._program.mark_weights(source)
-            self._slabs[chunks] = Slab(source, starts[: len(chunks)], starts[len(chunks) : -1])
+                self._program.mark_weights(slab.source)
+            self._slabs[chunks] = slab
         return self._slabs[chunks]
 
+    def join_slabs(self, cuts: Iterable[range]) -> None:
+        """Make these slabs, in order, the parts of one buffer, which a lookup can read too."""
+        slabs = {chunks: self._pack_slab(chunks) for chunks in cuts}
+        joined = np.concatenate([np.asarray(slab.source.data) for slab in slabs.values()])
+        whole, start, chunk_starts = self._program.constant(joined), 0, []
+        for chunks, slab in slabs.items():
+            part = Buffer(slab.source.nbytes, within=(whole, start))
+            self._slabs[chunks] = slab._replace(source=part)
+            chunk_starts += [start + offset for offset in slab.weights]
+            start += part.nbytes
+        outputs = np.add.outer(chunk_starts, np.arange(CHUNK) * WORD).ravel()
+        inputs = input_offsets(len(self._blocks[0]) * CHUNK, CHUNK)
+        self._program.mark_weights(whole)
+        self._program.mark_matrix(PackedMatrix(whole, "int8", outputs, inputs))
 
-def _pack_chunk(centred: np.ndarray, windows: Windows, chunk: int) -> tuple[np.ndarray, Taps]:
+    def _pack_slab(self, chunks: range) -> Slab:
+        """The tables come last, so that no block crosses a line of VTCM."""
+        parts = [self._blocks[i] for i in chunks] + [self.readout.tables[i] for i in chunks]
+        starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
+        source = self._program.constant(np.concatenate([p.view(np.int8).ravel() for p in parts]))
+        return Slab(source, starts[: len(chunks)], starts[len(chunks) : -1])
+
+
+def _pack_chunk(
+    centred: np.ndarray, windows: Windows, chunk: int, *, keeps_zeros: bool
+) -> tuple[np.ndarray, Taps]:
     shape, inputs = windows.shape, windows.inputs(range(chunk, chunk + 1))
     own = centred[chunk * CHUNK : (chunk + 1) * CHUNK]
     _, height, width, group_channels = own.shape
@@ -106,6 +130,7 @@ def _pack_chunk(centred: np.ndarray, windows: Windows, chunk: int) -> tuple[np.n
 
     pieces = np.stack(int8_pieces(by_place.reshape(height, copies, CHUNK, CHUNK)))
     is_kept = np.asarray(pieces.any((3, 4)))
+    is_kept[0] |= keeps_zeros
     is_kept[0, 0, 0] |= not is_kept.any()  # No device is known to store without a multiply.
     _, rows, kept_copies = np.nonzero(is_kept)
     return matrix_unit.pack_weights(pieces[is_kept]), Taps(rows, kept_copies)

@@ -89,6 +89,8 @@ class Product(FloatFamily[Knobs]):
             program.constant(gemm.table(y.dtype)),
         ]
         program.mark_weights(source if w.data is None else reads[1])
+        if node.fusion.is_tied:
+            program.mark_matrix(weights.as_matrix(reads[1], shape, knobs.columns))
         shape = shape._replace(x_bytes=source.nbytes)
         result = program.write(y, whole(y))
         writes = [result, *overflow_faults(node, program)]

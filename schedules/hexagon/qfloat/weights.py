@@ -11,7 +11,7 @@ from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import lanes
 from tvm_qcom.schedules.hexagon.qfloat.family import whole
 from tvm_qcom.schedules.hexagon.qfloat.gemm import Gemm, Groups, tile_starts
-from tvm_qcom.schedules.program import Buffer
+from tvm_qcom.schedules.program import Buffer, PackedMatrix
 
 
 def _last(tensor: Tensor, axis: int) -> tuple[Tensor, Sequence[int]]:
@@ -62,6 +62,19 @@ def pack(weights: np.ndarray, gemm: Gemm, columns: int) -> np.ndarray:
             part = _spread(part, start * width, gemm.groups, gemm.run)
         tile[:, : len(part)] = part.reshape(len(part), -1).T
     return packed
+
+
+def as_matrix(buffer: Buffer, gemm: Gemm, columns: int) -> PackedMatrix:
+    """Where ``pack`` or ``matrix`` has put each constant weight."""
+    width, depth = lanes(gemm.dtype), np.arange(gemm.depth)
+    outputs = np.arange(gemm.vectors * width)
+    if gemm.weight_step:
+        return PackedMatrix(buffer, gemm.dtype, outputs, depth * len(outputs))
+    tile_outputs = columns * width
+    tiles = outputs // tile_outputs
+    in_tile = outputs - np.array(tile_starts(gemm.vectors, columns))[tiles] * width
+    starts = tiles * gemm.depth * tile_outputs + in_tile
+    return PackedMatrix(buffer, gemm.dtype, starts, depth * tile_outputs)
 
 
 def _spread(part: np.ndarray, first: int, groups: Groups, span: int) -> np.ndarray:

@@ -4,6 +4,7 @@ Before: ``requantize(conv2d(x, w, 0) + b)`` on integers, or ``conv2d(x, w, b) * 
 After: a quantized ``conv2d(x, w, b)``, or ``conv2d(x, w * s, b * s + t)``.
 
 Float sums that are exact, and whose last bit matters, take in no constant that would round them.
+Weights that an embedding lookup shares take in no factor, which would make a second copy of them.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ from tvm_qcom.compiler.passes.quants import only_sets_quant
 from tvm_qcom.graph import Graph, Node, Tensor, arithmetic, exactness, fixed_point
 from tvm_qcom.graph.attributes import ClampAttrs, RoundingAttrs
 from tvm_qcom.graph.rewrite import merge_pairs
+from tvm_qcom.graph.ties import find_ties
 
 
 def _stores_raw_sums(node: Node) -> bool:
@@ -96,6 +98,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     readers = graph.sole_consumers()
     sums_with_quant: set[Tensor] = set()
     exact = exactness.exact_results(graph)
+    tied = {tie.product.inputs[1] for tie in find_ties([graph])}
 
     def merge(first: Node, second: Node) -> Node | None:
         if not first.op_def.is_product:
@@ -108,7 +111,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
             return None
         if second.op in ("add", "sub", "mul") and first.op_def.has_bias:
             is_rounded = first.output in exact and second.output not in exact
-            return None if is_rounded else _merge_constant(first, second)
+            scales_tied = second.op == "mul" and first.inputs[1] in tied
+            return None if is_rounded or scales_tied else _merge_constant(first, second)
         last = readers.get(second.output)
         if last is None or last.op != "requantize":
             return None
