@@ -15,6 +15,7 @@ from tvm_qcom.compiler import frontend, passes
 from tvm_qcom.compiler.frontend.onnx import from_onnx
 from tvm_qcom.graph import Graph
 from tvm_qcom.graph.builder import is_draft
+from tvm_qcom.tools.verify.block_products import make_block_products_exact
 from tvm_qcom.tools.verify.exact_sums import make_products_unsigned
 
 FORMS = ("QDQ", "QOperator")
@@ -147,6 +148,7 @@ def reference(model, feeds, names=None):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     make_products_unsigned(model)  # Without VNNI, its sums of uint8 by int8 would saturate.
+    make_block_products_exact(model)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return dict(zip(names or known, session.run(names or known, feeds), strict=True))
 

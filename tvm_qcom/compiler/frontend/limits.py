@@ -77,6 +77,8 @@ class LimitedBuilder(Builder):
     def __init__(self, name: str = "", budget: ConstantBudget | None = None) -> None:
         super().__init__(name)
         self.budget = budget or ConstantBudget()
+        self.notes: list[str] = []
+        """For the report, such as which weights had to be expanded."""
         self._folded_later: set[Tensor] = set()
 
     def reserve(self, name: str, shape: Sequence[int], itemsize: int) -> None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import onnx
 
 from tvm_qcom.graph.rewrite import needed_nodes
+from tvm_qcom.tools.verify.block_products import make_block_products_exact
 from tvm_qcom.tools.verify.exact_sums import graphs_in, make_products_unsigned
 from tvm_qcom.tools.verify.oracle import (
     Answers,
@@ -34,6 +35,7 @@ def consult(question: Question) -> Answers:
     _declare_inputs(graph, inputs)
     model.ir_version = max(model.ir_version, 4)  # Before it, every initializer was an input too.
     make_products_unsigned(model)
+    make_block_products_exact(model)
     widen_transforms(model)
     given = {name: f"{name}:given" for name in question.imposed_names}
     for node in (node for each in graphs_in(graph) for node in each.node):

@@ -8,6 +8,7 @@ from tvm_qcom.compiler.frontend.onnx import (
     fused,
     indexing,
     movement,
+    nbits,
     normalizations,
     products,
     quantized,
@@ -42,11 +43,12 @@ STANDARD = {
 MICROSOFT = {
     **attention.CONVERTERS,
     **fused.CONVERTERS,
+    **nbits.CONVERTERS,
     **quantized.MICROSOFT_CONVERTERS,
     # ONNX Runtime had these before they became standard.
     **{name: STANDARD[name] for name in ("GatherND", "GridSample", "Trilu")},
 }
-_TAKE_ANY_TYPE = ("DequantizeLinear", "Identity", "Shape", "Size")
+_TAKE_ANY_TYPE = ("DequantizeLinear", "GatherBlockQuantized", "Identity", "Shape", "Size")
 
 
 def converter_for(domain: str, op: Op) -> Converter:

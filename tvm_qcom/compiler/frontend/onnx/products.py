@@ -18,7 +18,7 @@ def matmul(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return apply_relax(b, lambda _, x, y: relax.op.matmul(x, y), [left, right])[0]
 
 
-def _transposed(b: Builder, x: Tensor) -> Tensor:
+def transposed(b: Builder, x: Tensor) -> Tensor:
     """With the last two axes swapped. A vector stays as it is."""
     axes = list(range(len(x.shape)))
     return b.transpose(x, axes[:-2] + axes[-2:][::-1])
@@ -30,16 +30,18 @@ def _scaled(b: Builder, x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else b.binary("mul", x, factor)
 
 
-def _gemm(b: Builder, op: Op) -> Tensor:
+def gemm_operands(b: Builder, op: Op) -> tuple[Tensor, Tensor | None]:
+    """The rows and the offset of a ``Gemm``, each times its factor."""
     op.ignore("broadcast")  # Before opset 7, it allowed the offset to have fewer axes.
-    x = _transposed(b, op.x) if op.attrs.get("transA") else op.x
+    x = transposed(b, op.x) if op.attrs.get("transA") else op.x
+    alpha, beta, offset = op.attrs.get("alpha", 1.0), op.attrs.get("beta", 1.0), op.input(2)
+    return _scaled(b, x, alpha), _scaled(b, offset, beta) if offset and beta else None
+
+
+def _gemm(b: Builder, op: Op) -> Tensor:
+    x, offset = gemm_operands(b, op)
     w = b.transpose(op.inputs[1], (0, 1) if op.attrs.get("transB") else (1, 0))
-    x, beta, offset = (
-        _scaled(b, x, op.attrs.get("alpha", 1.0)),
-        op.attrs.get("beta", 1.0),
-        op.input(2),
-    )
-    return dense_with_offset(b, x, w, _scaled(b, offset, beta) if offset and beta else None)
+    return dense_with_offset(b, x, w, offset)
 
 
 def dense_with_offset(b: Builder, x: Tensor, w: Tensor, offset: Tensor | None) -> Tensor:
@@ -48,7 +50,7 @@ def dense_with_offset(b: Builder, x: Tensor, w: Tensor, offset: Tensor | None) -
         offset = b.constant(np.full(w.shape[0], offset.data.item()), offset.dtype)
     if x.is_float and (offset is None or offset.shape in ((w.shape[0],), (1, w.shape[0]))):
         return algebra.dense(b, x, w, offset)
-    product = algebra.dense(b, x, w) if x.is_float else matmul(b, x, _transposed(b, w))
+    product = algebra.dense(b, x, w) if x.is_float else matmul(b, x, transposed(b, w))
     return b.binary("add", product, offset) if offset else product
 
 

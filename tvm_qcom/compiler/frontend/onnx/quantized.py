@@ -43,9 +43,10 @@ def _spread(b: Builder, values: Tensor, x: Tensor, axis: int, block: int, dtype:
     return algebra.along(b, values, x, axis) if len(values.shape) == 1 else values
 
 
-def _real(
+def real(
     b: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1, block: int = 0
 ) -> Tensor:
+    """What ``DequantizeLinear`` gives, as float32."""
     if x.dtype in _PACKED:
         x = b.constant(known(x), _PACKED[x.dtype])
     if "int" not in x.dtype:
@@ -81,7 +82,7 @@ def _stored(
     return b.quantize(steps, UNIT, dtype)
 
 
-def _type_in(op: Op, attribute: str, default: str) -> str:
+def type_in(op: Op, attribute: str, default: str) -> str:
     code = op.attrs.get(attribute)
     if code and code not in DTYPES:
         raise NotImplementedError(f"its {attribute} is type {code}, which devices do not have")
@@ -91,20 +92,20 @@ def _type_in(op: Op, attribute: str, default: str) -> str:
 def _quantize(b: Builder, op: Op) -> Tensor:
     op.ignore("saturate")  # It applies to 8-bit floats, which are refused.
     scale, axis, block = op.inputs[1], op.attrs.get("axis", 1), op.attrs.get("block_size", 0)
-    precision = _type_in(op, "precision", scale.dtype if scale.is_float else "float32")
-    dtype = _type_in(op, "output_dtype", "uint8")
+    precision = type_in(op, "precision", scale.dtype if scale.is_float else "float32")
+    dtype = type_in(op, "output_dtype", "uint8")
     return _stored(b, op.x, scale, op.input(2), dtype, axis, block, precision)
 
 
 def _dequantize(b: Builder, op: Op) -> Tensor:
     scale, axis, block = op.inputs[1], op.attrs.get("axis", 1), op.attrs.get("block_size", 0)
-    dtype = _type_in(op, "output_dtype", scale.dtype)
-    return b.cast(_real(b, op.x, scale, op.input(2), axis, block), dtype)
+    dtype = type_in(op, "output_dtype", scale.dtype)
+    return b.cast(real(b, op.x, scale, op.input(2), axis, block), dtype)
 
 
 def _operand(b: Builder, op: Op, first: int, axis: int = 1) -> Tensor:
     """The real values of the tensor, scale and zero point that start at an input."""
-    return _real(b, op.inputs[first], op.inputs[first + 1], op.input(first + 2), axis)
+    return real(b, op.inputs[first], op.inputs[first + 1], op.input(first + 2), axis)
 
 
 def _result(b: Builder, op: Op, y: Tensor, first: int) -> Tensor:
@@ -155,7 +156,7 @@ def _matmul(b: Builder, op: Op) -> Tensor:
 
 def _gemm(b: Builder, op: Op) -> Tensor:
     alpha, w = op.attrs.get("alpha", 1.0), _operand(b, op, 3, 0 if op.attrs.get("transB") else 1)
-    x = _real(b, op.x, b.binary("mul", op.inputs[1], alpha), op.inputs[2])
+    x = real(b, op.x, b.binary("mul", op.inputs[1], alpha), op.inputs[2])
     x = b.transpose(x, (1, 0)) if op.attrs.get("transA") else x
     w = w if op.attrs.get("transB") else b.transpose(w, (1, 0))
     y = products.dense_with_offset(b, x, w, _bias(b, op, 6, alpha))

@@ -17,7 +17,7 @@ from onnx import numpy_helper
 
 from tvm_qcom.compiler.frontend import limits
 from tvm_qcom.compiler.frontend.inputs import Params, Shapes, bind, shapes_of
-from tvm_qcom.compiler.frontend.onnx import control, standard, structure
+from tvm_qcom.compiler.frontend.onnx import blocks, control, standard, structure
 from tvm_qcom.compiler.frontend.onnx.blanks import Blanks
 from tvm_qcom.compiler.frontend.onnx.converters import STANDARD_DOMAINS, converter_for
 from tvm_qcom.compiler.frontend.onnx.model import (
@@ -70,7 +70,8 @@ def from_onnx(
         raise InputError(f"{name} is damaged: {reason_for(error)}. Export it again.") from error
     if not all(isinstance(output, Tensor) for output in outputs):
         raise InputError(f"{name} returns a sequence. Export it with tensors as its outputs.")
-    return Graph(inputs, outputs, reader.b.nodes, form=Form.QDQ)
+    notes = list(dict.fromkeys(reader.b.notes))
+    return Graph(inputs, outputs, reader.b.nodes, notes, form=Form.QDQ)
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -82,6 +83,10 @@ def _opset(model: onnx.ModelProto) -> int:
             f"{newest}: upgrade that package, or export the model with an older opset"
         )
     return opset
+
+
+def _last_output(node: onnx.NodeProto) -> int:
+    return max(place for place, name in enumerate(node.output) if name)
 
 
 def _tensors(values: Sequence[Any]) -> list[Tensor]:
@@ -130,23 +135,53 @@ class _Reader:
         data.put(places if places.ndim == 1 else np.ravel_multi_index(places.T, shape), values)
         return constant(name, data)
 
-    def _value(self, name: str) -> Any:
+    def _value(self, name: str, *, may_be_packed: bool = False) -> Any:
         if name not in self.values:
             raise ValueError(f"nothing in it makes the tensor {name!r}")
-        return self.values[name]
+        value = self.values[name]
+        if isinstance(value, blocks.Packed) and not may_be_packed:
+            return self.b.named(value.expand(self.b), name)
+        return value
+
+    def _op(self, node: onnx.NodeProto, *, may_be_packed: bool = False) -> Op:
+        inputs = [self._value(x, may_be_packed=may_be_packed) if x else None for x in node.input]
+        attrs = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+        count = len(node.output) if node.op_type == "Split" else _last_output(node) + 1
+        schema = schema_of(node.op_type, self.opset) if node.domain in STANDARD_DOMAINS else None
+        return Op(node.op_type, Inputs(inputs), Attributes(attrs), self.opset, count, schema)
+
+    def _keeps_weights_packed(self, node: onnx.NodeProto) -> bool:
+        """Convert a node that makes or reads packed weights, if they can stay packed."""
+        convert = blocks.PACKED_CONVERTERS.get(node.op_type)
+        if convert is None or node.domain not in (*STANDARD_DOMAINS, "com.microsoft"):
+            return False
+        op, first = self._op(node, may_be_packed=True), len(self.b.nodes)
+        is_known = all(getattr(x, "shape", None) != UNKNOWN_SHAPE for x in op.inputs.given)
+        try:
+            if not is_known or op.outputs > 1 or (result := convert(self.b, op)) is None:
+                return False
+            op.check_all_read()
+        except InputError:
+            raise
+        except Exception:  # The node's usual converter will say what is wrong with it.
+            del self.b.nodes[first:]
+            return False
+        name = node.output[0]
+        self.values[name] = self._named(result, name) if isinstance(result, Tensor) else result
+        return True
 
     def _node(self, node: onnx.NodeProto) -> None:
         if not any(node.output):
             return
-        inputs = [self._value(name) if name else None for name in node.input]
-        attrs = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
-        last = max(place for place, name in enumerate(node.output) if name)
-        count = len(node.output) if node.op_type == "Split" else last + 1
-        schema = schema_of(node.op_type, self.opset) if node.domain in STANDARD_DOMAINS else None
-        op = Op(node.op_type, Inputs(inputs), Attributes(attrs), self.opset, count, schema)
-        read = _tensors([self._value(name) for name in structure.names_read(node)])
         if len(self.values.maps) == 1:  # Inside a node, all goes by that node's name.
-            self.b.name = node.name or node.output[last]
+            self.b.name = node.name or node.output[_last_output(node)]
+        if self._keeps_weights_packed(node):
+            return
+        op = self._op(node)
+        given = dict(zip(node.input, op.inputs.given, strict=True))
+        read = _tensors(
+            [given.get(name) or self._value(name) for name in structure.names_read(node)]
+        )
         first = len(self.b.nodes)
         try:
             results = self._convert(node, op)
