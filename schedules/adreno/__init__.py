@@ -24,6 +24,8 @@ from tvm_qcom.schedules.adreno.recurrent import Recurrent
 from tvm_qcom.schedules.adreno.reduce import ArgReduce, Reduce
 from tvm_qcom.schedules.adreno.resize import Resize
 from tvm_qcom.schedules.adreno.rotate import Rotate
+from tvm_qcom.schedules.adreno.samplers import GridSample, Resample, RoiAlign
+from tvm_qcom.schedules.adreno.scatter import Scatter
 from tvm_qcom.schedules.adreno.separable import Separable, fuse_separable
 from tvm_qcom.schedules.adreno.tied_lookup import TiedLookup
 from tvm_qcom.schedules.adreno.update import UpdateRows
@@ -40,6 +42,9 @@ FAMILIES: list[AnyFamily] = [
     BlockGather(),
     Pool(),
     Resize(),
+    Resample(),
+    GridSample(),
+    RoiAlign(),
     CameraFrame(),
     Reduce(),
     ArgReduce(),
@@ -53,6 +58,7 @@ FAMILIES: list[AnyFamily] = [
     Movement(),
     Reshape(),
     UpdateRows(),
+    Scatter(),
     Elementwise(),
     Check(),
 ]

@@ -27,7 +27,7 @@ from tvm_qcom.schedules.adreno.halves import fits_half, is_too_large
 from tvm_qcom.schedules.adreno.raw_sums import has_raw_sums
 
 _TAKE_SCORES = ("softmax", "exp")
-_DIVIDE_AND_ROUND = ("floor_div", "floor_mod", "quantize")
+_DIVIDE_AND_ROUND = ("floor_div", "floor_mod", "quantize", "roi_align")
 _LONGEST_HALF_SOFTMAX = 256
 """Adreno reads a half below 2**-14 as zero, so a row of this length loses under 2% at worst."""
 _LONGEST_FLOAT32_SUM = 64

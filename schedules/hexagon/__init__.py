@@ -21,10 +21,17 @@ from tvm_qcom.schedules.hexagon.elementwise import (
 from tvm_qcom.schedules.hexagon.family import AnyHexagonFamily
 from tvm_qcom.schedules.hexagon.halfwords import families as halfwords
 from tvm_qcom.schedules.hexagon.halfwords.products import split_into_planes
+from tvm_qcom.schedules.hexagon.indexed import gather, scatter
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
-from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float, frame
-from tvm_qcom.schedules.hexagon.rewrites import operands, segmentation, shuffles, transposed_conv
+from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float, frame, resample
+from tvm_qcom.schedules.hexagon.rewrites import (
+    gathers,
+    operands,
+    segmentation,
+    shuffles,
+    transposed_conv,
+)
 from tvm_qcom.targets import Target
 
 FAMILIES: list[AnyHexagonFamily] = [
@@ -34,6 +41,8 @@ FAMILIES: list[AnyHexagonFamily] = [
     pairwise.Pairwise(),
     words.Words(),
     tied_lookup.TiedLookup(),
+    gather.Gather(),
+    scatter.Scatter(),
     movement.Move(),
     convert.Cast(),
     table.Table(),
@@ -49,6 +58,7 @@ FAMILIES: list[AnyHexagonFamily] = [
     softmax.Softmax(),
     bilinear.Bilinear(),
     bilinear_float.BilinearFloat(),
+    resample.Resample(),
     frame.CameraFrame(),
     *halfwords.FAMILIES,
     *qfloat.FAMILIES,
@@ -69,6 +79,7 @@ def lower(
         tied_lookup.convert_items,
         partial(qfloat.prepare, target=target, precision=precision),
         shuffles.gather_shuffles,
+        gathers.shape_gathers,
         segmentation.resize_in_planes,
         split_into_planes,
         operands.shape_operands,

@@ -267,6 +267,34 @@ class ResizeAttrs(Attrs):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GridSampleAttrs(Attrs):
+    method: Literal["nearest", "linear", "cubic"]
+    padding: Literal["zeros", "border", "reflection"]
+    """What lies outside the image."""
+    align_corners: bool
+    """Whether -1 and 1 are the centres of the outermost pixels, and not their outer edges."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoiAlignAttrs(Attrs):
+    mode: Literal["average", "max", "max_corner"]
+    """How a bin joins its samples. The last is ONNX's maximum: of each pixel times its weight."""
+    samples: int
+    """Those of a bin along each axis. With 0, it has one for each pixel of its length."""
+    scale: float
+    shift: float
+    """A box's edge lies at ``edge * scale - shift`` pixels."""
+    at_least_one_pixel: bool
+    """Whether a smaller box is made that large."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterAttrs(Attrs):
+    reduction: Literal["update", "add", "mul", "max", "min"]
+    """How the value at a place is combined with a new one."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class FrameAttrs(Attrs):
     format: Literal["nv12", "nv21", "rgb", "rgba"]
     bgr: bool

@@ -11,6 +11,8 @@ is exact again, so the ops after it are searched.
 The next value of a state counts as a discontinuity too, since its errors would add up from call to
 call. A key cache does not: its rows are written once, and attention rounds whatever it reads.
 
+So does a sine or a cosine: the last bit of an angle of 100,000 is a hundredth of a radian.
+
 Some ops are only *steep*, such as a root near zero or a product with a mask's -1e9. They start the
 same search, but it covers only the values that IEEE may have computed with no rounding at all.
 """
@@ -21,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor, functions
-from tvm_qcom.graph.attributes import BlockAttrs, NormAttrs, TirAttrs, UnaryAttrs
+from tvm_qcom.graph.attributes import BlockAttrs, GridSampleAttrs, NormAttrs, TirAttrs, UnaryAttrs
 from tvm_qcom.graph.function_traits import Trait, has_trait
 from tvm_qcom.graph.jumps import jumps_on_floats
 from tvm_qcom.graph.traits import Access, Values
@@ -171,8 +173,9 @@ def _always_rounds(node: Node) -> bool:
 
 
 def _is_cheap_algebra(node: Node) -> bool:
-    is_cheap = node.op_def.is_elementwise or node.op in ("reduce", "scan", "tir")
-    return is_cheap and not _always_rounds(node) and node.fn != "pow"
+    is_cheap = node.op_def.is_elementwise or node.op in ("reduce", "scan", "scatter", "tir")
+    is_outer_product = node.op_def.is_product and node.macs == node.output.size
+    return (is_cheap or is_outer_product) and not _always_rounds(node) and node.fn != "pow"
 
 
 def _own_need(node: Node, place: int) -> _Need:
@@ -184,6 +187,10 @@ def _own_need(node: Node, place: int) -> _Need:
         return _Need.IF_UNROUNDED
     if isinstance(node.attrs, TirAttrs):
         return _Need.EXACT if jumps_on_floats(node.attrs.func) else _Need.NOTHING
+    if isinstance(node.attrs, GridSampleAttrs) and place == 1:
+        return _Need.EXACT if node.attrs.method == "nearest" else _Need.IF_UNROUNDED
+    if has_trait(node, Trait.PERIODIC) or (node.op == "roi_align" and place == 1):
+        return _Need.EXACT
     if node.op in ("arg_reduce", "top_k", "suppress") or node.fn == "round":
         return _Need.EXACT
     jumps = has_trait(node, Trait.DISCONTINUOUS) or not node.output.is_float

@@ -19,6 +19,8 @@ class Trait(enum.Flag):
     """The last bit of an operand can change the result by a whole unit."""
     STEEP = enum.auto()
     """Somewhere its slope has no bound, so it magnifies an operand's rounding error."""
+    PERIODIC = enum.auto()
+    """Its result shows all of a large operand's rounding error, which is large too."""
     WHOLE_RESULTS = enum.auto()
     """Its results are whole numbers."""
     SMALL_RESULTS = enum.auto()
@@ -37,9 +39,9 @@ TRAITS = {
     "reciprocal": Trait.STEEP,
     "exp": Trait.TRANSCENDENTAL,
     "log": Trait.TRANSCENDENTAL | Trait.STEEP | Trait.SMALL_RESULTS,
-    "sin": Trait.TRANSCENDENTAL | Trait.SMALL_RESULTS,
-    "cos": Trait.TRANSCENDENTAL | Trait.SMALL_RESULTS,
-    "tan": Trait.TRANSCENDENTAL,
+    "sin": Trait.TRANSCENDENTAL | Trait.PERIODIC | Trait.SMALL_RESULTS,
+    "cos": Trait.TRANSCENDENTAL | Trait.PERIODIC | Trait.SMALL_RESULTS,
+    "tan": Trait.TRANSCENDENTAL | Trait.PERIODIC,
     "erf": Trait.TRANSCENDENTAL | Trait.SMALL_RESULTS,
     "floor": _STAIRCASE,
     "ceil": _STAIRCASE,

@@ -25,13 +25,15 @@ from tvm_qcom.graph.definitions import (
     recurrent,
     reductions,
     rotary,
+    samplers,
+    scatter,
     table_softmax,
 )
 from tvm_qcom.graph.definitions.scope import Stage
 from tvm_qcom.graph.ir import Node
 from tvm_qcom.graph.traits import Access, Values
 
-_SELECTORS = ("condition", "indices", "position", "table")
+_SELECTORS = ("boxes", "condition", "grid", "images", "indices", "position", "table")
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,10 @@ def _row_for_each_output(node: Node) -> int:
 
 def _state_for_each_gate(node: Node) -> int:
     return node.inputs[0].size * node.output.shape[-1]
+
+
+def _taps_for_each_output(node: Node) -> int:
+    return node.output.size * node.inputs[1].shape[0]
 
 
 _TABLE = [
@@ -513,6 +519,53 @@ _TABLE = [
         macs=None,
         access=Access.AXES,
         values=Values.MOVED,
+    ),
+    # x is [B, R, W], the indices [B, N] and the updates [B, N, W]. Each of the B tables takes its
+    # N rows of updates in turn. Importers check the indices, of which none is negative.
+    OpDef(
+        "scatter",
+        operands=("x", "indices", "updates"),
+        attrs=attributes.ScatterAttrs,
+        define=scatter.scatter,
+        fits=shapes.scatter,
+        macs=None,
+        access=Access.ANY,
+        values=Values.COMPUTED,
+    ),
+    # Along an axis, output i is the sum over k of weights[k, i] * x[indices[k, i]]. Both tables are
+    # constants. 8-bit values have int32 weights, of ``sampling.FILTER_BITS``, and are rounded.
+    OpDef(
+        "resample",
+        operands=("x", "indices", "weights"),
+        attrs=attributes.AxisAttrs,
+        define=samplers.resample,
+        fits=shapes.resample,
+        macs=_taps_for_each_output,
+        access=Access.AXES,
+        values=Values.COMPUTED,
+    ),
+    # x is a float image or volume with its channels last. The grid has the output's shape, but its
+    # last axis holds a point's coordinates, from x's last axis to its first: see ``graph.points``.
+    OpDef(
+        "grid_sample",
+        operands=("x", "grid"),
+        attrs=attributes.GridSampleAttrs,
+        define=samplers.grid_sample,
+        fits=shapes.grid_sample,
+        macs=None,
+        access=Access.IMAGE,
+        values=Values.COMPUTED,
+    ),
+    # For each box (left, top, right, bottom) in one of the float images, an image of its bins.
+    OpDef(
+        "roi_align",
+        operands=("x", "boxes", "images"),
+        attrs=attributes.RoiAlignAttrs,
+        define=samplers.roi_align,
+        fits=shapes.roi_align,
+        macs=None,
+        access=Access.IMAGE,
+        values=Values.COMPUTED,
     ),
     # To the output's height and width.
     OpDef(

@@ -10,6 +10,8 @@ from tvm_qcom.graph.ir import Node
 
 WEIGHT_BITS = 10
 """The fraction bits of positions and weights in LiteRT's resize of signed integers."""
+FILTER_BITS = 22
+"""The fraction bits of the weights with which ``resample`` filters 8-bit pixels, as in Pillow."""
 
 
 class Taps(NamedTuple):

@@ -197,3 +197,24 @@ def update_rows(node: Node) -> bool:
         return False
     has_positions = position == () or (axis > 0 and position == x[:1])
     return x == y and 0 < rows[axis] <= x[axis] and has_positions
+
+
+def scatter(node: Node) -> bool:
+    x, indices, updates, y = _shapes(node)
+    return x == y and len(x) == 3 and x[:1] == indices[:-1] and updates == (*indices, x[2])
+
+
+def resample(node: Node) -> bool:
+    x, indices, weights, y = _shapes(node)
+    axis = node.attrs_as(attributes.AxisAttrs).axis % len(x)
+    return _without(x, axis) == _without(y, axis) and indices == weights == (indices[0], y[axis])
+
+
+def grid_sample(node: Node) -> bool:
+    x, grid, y = _shapes(node)
+    return len(x) == len(y) and (x[0], x[-1]) == (y[0], y[-1]) and grid == (*y[:-1], len(x) - 2)
+
+
+def roi_align(node: Node) -> bool:
+    x, boxes, images, y = _shapes(node)
+    return len(x) == len(y) == 4 and x[3] == y[3] and (boxes, images) == ((y[0], 4), y[:1])

@@ -5,12 +5,15 @@ from dataclasses import replace
 from tvm_qcom.graph import Graph
 from tvm_qcom.schedules.hexagon.qfloat.attention import Attention
 from tvm_qcom.schedules.hexagon.qfloat.elementwise import Cast, Elementwise
+from tvm_qcom.schedules.hexagon.qfloat.grid_sample import GridSample
 from tvm_qcom.schedules.hexagon.qfloat.norms import Norm
 from tvm_qcom.schedules.hexagon.qfloat.planning import plan_floats
 from tvm_qcom.schedules.hexagon.qfloat.products import Product
 from tvm_qcom.schedules.hexagon.qfloat.recurrent import Recurrent
 from tvm_qcom.schedules.hexagon.qfloat.reductions import Reduce
+from tvm_qcom.schedules.hexagon.qfloat.resample import Resample
 from tvm_qcom.schedules.hexagon.qfloat.resize import Resize
+from tvm_qcom.schedules.hexagon.qfloat.roi_align import RoiAlign
 from tvm_qcom.schedules.hexagon.qfloat.rotate import Rotate
 from tvm_qcom.schedules.hexagon.qfloat.softmax import Softmax
 from tvm_qcom.schedules.hexagon.qfloat.windows import Depthwise, Pool
@@ -26,6 +29,9 @@ _ARITHMETIC = (
     Softmax(),
     Norm(),
     Resize(),
+    Resample(),
+    GridSample(),
+    RoiAlign(),
     Recurrent(),
     Rotate(),
 )

@@ -19,6 +19,7 @@ from tvm_qcom.graph.attributes import (
     PoolAttrs,
     RecurrentAttrs,
     RmsNormAttrs,
+    ScatterAttrs,
     SoftmaxAttrs,
     UnaryAttrs,
 )
@@ -30,6 +31,8 @@ SAFE = 2.0**126
 """Below this, the rounding errors that the bounds leave out cannot carry a float32 out of range."""
 _TINY = 2.0**-100
 """An epsilon below this may be lost, which leaves a division by zero."""
+_SAMPLE_GAIN = 2.0
+"""The magnitudes of a sample's weights add up to less. A bicubic one's can reach 1.9."""
 
 _UNARY: dict[str, Callable[[float, float], float]] = {
     **dict.fromkeys(("abs", "neg", "silu", "gelu", "gelu_tanh", "hard_swish"), lambda x, _: x),
@@ -66,6 +69,8 @@ def of_source(tensor: Tensor) -> float:
 
 def of_result(node: Node, inputs: Sequence[float]) -> float:
     """The bound of a node's float result before its clamp, from those of its inputs."""
+    if node.op in ("grid_sample", "roi_align"):  # Their kernels take any coordinates.
+        return _in_range(inputs[0] * _SAMPLE_GAIN)
     if UNKNOWN in inputs:
         return UNKNOWN
     bound = _of_finite(node, inputs)
@@ -109,6 +114,11 @@ def _of_finite(node: Node, inputs: Sequence[float]) -> float:
         return x * weights.shape[1] * weights.largest + inputs[1] if is_product else weights.largest
     if isinstance(node.attrs, RecurrentAttrs):
         return _of_recurrence(node, node.attrs, inputs)
+    if isinstance(node.attrs, ScatterAttrs):
+        count, new = node.inputs[1].shape[1], inputs[2]
+        return {"add": x + count * new, "mul": UNKNOWN}.get(node.attrs.reduction, max(x, new))
+    if node.op == "resample":
+        return x * node.inputs[2].shape[0] * inputs[2]
     if node.op == "rotate":
         return x * max(inputs[1] + inputs[2], 1.0)
     if op.keeps_values or node.op == "resize":

@@ -22,9 +22,19 @@ from tvm_qcom.targets.features import Feature, first_version
 FLOATS = ("float32", "float16")
 
 
+def lacks_qfloat(target: Target) -> str | None:
+    """The reason to refuse a float node, if the DSP is too old for them."""
+    if Feature.QFLOAT in target.features:
+        return None
+    first = first_version(Feature.QFLOAT)
+    return f"v{target.version} has no vector floats; qfloat came with v{first}"
+
+
 class FloatFamily(HexagonFamily[KnobsT]):
     """Takes nodes whose tensors are all float32 or all float16."""
 
+    takes_float16: ClassVar[bool] = True
+    """If not, its nodes stay in float32 whatever the precision is."""
     tests_for_overflow: ClassVar[bool] = False
     """Whether its float16 kernels can fail the run, as ``FloatPlan.overflow`` asks."""
     sums_in_float16: ClassVar[bool] = False
@@ -35,10 +45,7 @@ class FloatFamily(HexagonFamily[KnobsT]):
         return dtype in FLOATS and all(tensor.dtype == dtype for tensor in node.inputs)
 
     def refusal(self, node: Node, target: Target) -> str | None:
-        if Feature.QFLOAT not in target.features:
-            first = first_version(Feature.QFLOAT)
-            return f"v{target.version} has no vector floats; qfloat came with v{first}"
-        return self.limit(node)
+        return lacks_qfloat(target) or self.limit(node)
 
     def limit(self, node: Node) -> str | None:
         """Why a DSP that has qfloat cannot run the node with this family."""

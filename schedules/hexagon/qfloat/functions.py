@@ -13,6 +13,7 @@ from tvm_qcom.schedules.hexagon.builder import Expr
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import INFINITY, NAN, SIGN, Floats
 from tvm_qcom.schedules.hexagon.qfloat.fixed import BIAS, ONE, POINT, TWO_OVER, Curve, Fixed
 from tvm_qcom.schedules.hexagon.qfloat.ieee import divide, square_root
+from tvm_qcom.schedules.hexagon.qfloat.sines import cos, sin
 
 Unary = Callable[[Floats, Expr], Expr]
 
@@ -202,7 +203,7 @@ def _square(floats: Floats, x: Expr) -> Expr:
 
 UNARY: dict[str, Unary] = {
     **{fn.__name__: fn for fn in (exp, log, reciprocal, sqrt, rsqrt, sign, sigmoid, tanh, erf)},
-    **{fn.__name__: fn for fn in (gelu, gelu_tanh, softplus, hard_swish)},
+    **{fn.__name__: fn for fn in (gelu, gelu_tanh, softplus, hard_swish, sin, cos)},
     "abs": lambda floats, x: Fixed(floats.b).magnitude(x),
     "neg": lambda floats, x: Fixed(floats.b).vxor(x, SIGN),
     "square": _square,

@@ -39,7 +39,7 @@ class Ieee(WithSpecials):
         (first, x_field), (second, y_field) = f.unpack(x_size), f.unpack(y_size)
         wide_first, wide_second = b.vaslw(first, 7), b.vaslw(second, 7)
         high = b.vmpyowh_sacc(b.vmpyewuh(wide_first, wide_second), wide_first, wide_second)
-        lost = f.vand(_low_product(b, first, second), (1 << 17) - 1)  # Of 48 bits, 31 are kept.
+        lost = f.vand(low_product(b, first, second), (1 << 17) - 1)  # Of 48 bits, 31 are kept.
         field = f.vsubw(f.vaddw(x_field, y_field), BIAS)
         has_zero = f.veqw(f.vminw(x_size, y_size), 0)
         value = f.vmux(has_zero, 0, f.vor(high, f.vminw(lost, 1)))
@@ -57,7 +57,7 @@ def divide(b: Builder, x: Expr, y: Expr) -> Expr:
     (top, x_field), (bottom, y_field) = f.unpack(x_size), f.unpack(y_size)
     estimate = f.times(f.evaluate(TWO_OVER, bottom, 23), b.vaslw(top, 7))  # A Q29.
     quotient = b.vlsrw(f.vaddw(estimate, 8), 4)  # A Q25.
-    remainder = b.vsubw(b.vaslw(top, 25), _low_product(b, quotient, bottom))
+    remainder = b.vsubw(b.vaslw(top, 25), low_product(b, quotient, bottom))
     field = f.vaddw(f.vsubw(x_field, y_field), BIAS)
     result = _rounded(f, _corrected(f, quotient, remainder), 26, field)
     vanishes = f.veqw_or(f.veqw(x_size, 0), y_size, INFINITY)
@@ -77,7 +77,7 @@ def square_root(b: Builder, x: Expr) -> Expr:
     estimate = f.vmux(is_odd, f.vaddw(estimate, f.times(estimate, 2**0.5 - 1)), estimate)
     root = b.vlsrw(f.vaddw(estimate, 16), 5)  # A Q24.
     square = f.vmux(is_odd, b.vaslw(mantissa, 26), b.vaslw(mantissa, 25))
-    value = _corrected(f, root, b.vsubw(square, _low_product(b, root, root)))
+    value = _corrected(f, root, b.vsubw(square, low_product(b, root, root)))
     result = _rounded(f, value, 25, f.vaddw(b.vasrw(power, 1), BIAS))
     is_its_own_root = f.vgtw_or(f.veqw(size, 0), size, INFINITY - 1)
     return f.vmux(f.vgtuw(x, SIGN), NAN, f.vmux(is_its_own_root, x, result))
@@ -90,7 +90,7 @@ def _aligned(f: Fixed, size: Expr) -> tuple[Expr, Expr]:
     return f.b.vaslw(mantissa, POINT - 23), field
 
 
-def _low_product(b: Builder, x: Expr, y: Expr) -> Expr:
+def low_product(b: Builder, x: Expr, y: Expr) -> Expr:
     """The low 32 bits of a product."""
     return b.vmpyiewuh_acc(b.vmpyieoh(x, y), x, y)
 

@@ -66,6 +66,8 @@ class _Planner:
         self.exact = exactness.exact_nodes(graph)
         self.before_jumps = exactness.sums_before_jumps(graph)
         self.float32 = squares.float32_nodes(graph) | self.before_jumps
+        wide_ops = {op for family in families if not family.takes_float16 for op in family.ops}
+        self.float32 |= {node for node in graph.nodes if node.op in wide_ops}
         self.before_nan_tests = exactness.nodes_before_nan_tests(graph)
         self.score_sums = _score_sums(graph)
         self.coarse = coarse_tensors(graph)
@@ -103,7 +105,7 @@ class _Planner:
 
     def _family_of(self, node: Node) -> FloatFamily | None:
         """The one that will run the node, once its tensors are all of one type."""
-        if not all(tensor.dtype in FLOATS for tensor in (*node.inputs, *node.outputs)):
+        if not all(tensor.dtype in FLOATS for tensor in (*node.data_inputs, *node.outputs)):
             return None
         inputs = [replace(tensor, dtype=node.output.dtype) for tensor in node.inputs]
         uniform = replace(node, inputs=inputs)
@@ -139,6 +141,8 @@ class _Planner:
             bound = _held_in(dtype or node.output.dtype, bounds.of_result(node, operands))
             self.bounds[node.output] = bounds.clamped(node, bound)
             plan = FloatPlan(Arithmetic.QFLOAT) if bound < UNKNOWN else plan
+            if node.op == "scatter" and node in self.exact:
+                plan = FloatPlan(Arithmetic.IEEE)
         elif isinstance(node.attrs, TirAttrs):
             # The generic schedule may then vectorize it. It tests the operands itself.
             needs_ieee = node in self.exact or node in self.score_sums
@@ -246,7 +250,7 @@ class _Planner:
             f"{_title(node)} was given a NaN, an infinity, or a value beyond {OPERAND_LIMIT:.1e}, "
             "which Hexagon's vector floats cannot carry through it"
         )
-        for tensor in node.inputs:
+        for tensor in node.data_inputs:
             if tensor.data is None and tensor.dtype in FLOATS:
                 # The check must be of the version that the node reads, or nothing would keep it.
                 dtype = tensor.dtype if node.op == "tir" else "float32"

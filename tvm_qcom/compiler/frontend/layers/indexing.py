@@ -4,38 +4,38 @@ A negative index counts from the end. One outside its axis fails the run, or the
 constant. Each op turns its indices into places in a flattened tensor, then gathers or scatters.
 """
 
+import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from tvm import te
-from tvm.script import tirx as T
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers import loops, movement
-from tvm_qcom.graph import Node, Tensor
-from tvm_qcom.graph.attributes import TirAttrs
+from tvm_qcom.compiler.frontend.layers import movement
+from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder, axis_of
-from tvm_qcom.graph.definitions.scope import Expr, Stage
 
-REDUCTIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "update": lambda _, new: new,
-    "add": operator.add,
-    "mul": operator.mul,
-    "max": te.max,
-    "min": te.min,
-}
-"""How a scatter combines the value at a place with a new one."""
+
+def checked(b: Builder, x: Tensor, low: int, high: int, *, tested: Tensor | None = None) -> Tensor:
+    """``x``, having checked that its indices, or those of ``tested``, lie in a range."""
+    problem = f"{b.name!r} is given an index outside the range from {low} to {high}"
+    return b.check(x, low, high, problem, tested=tested)
 
 
 def within(b: Builder, indices: Tensor, low: int, high: int) -> Tensor:
     """The indices as int32, having checked that they lie from ``low`` to ``high``."""
     if "int" not in indices.dtype:
         raise ValueError(f"its indices are {indices.dtype}")
-    problem = f"{b.name!r} is given an index outside the range from {low} to {high}"
-    return b.cast(b.check(b.relabel(indices, None), low, high, problem), "int32")
+    return b.cast(checked(b, b.relabel(indices, None), low, high), "int32")
+
+
+def counting(b: Builder, shape: Sequence[int], rank: int) -> list[Tensor]:
+    """For each axis of ``shape`` its indices, along that axis of a tensor of the given rank."""
+    limits.check_positions(b.name, max(shape, default=0))
+    return [
+        b.constant(np.arange(size).reshape((size,) + (1,) * (rank - 1 - axis)), "int32")
+        for axis, size in enumerate(shape)
+    ]
 
 
 def _from_start(b: Builder, indices: Tensor, size: int) -> Tensor:
@@ -45,32 +45,46 @@ def _from_start(b: Builder, indices: Tensor, size: int) -> Tensor:
 
 def _flat_places(b: Builder, coordinates: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     """The row-major places of broadcast coordinates, one tensor for each of the axes."""
-    places = _from_start(b, coordinates[0], sizes[0])
-    for indices, size in zip(coordinates[1:], sizes[1:], strict=True):
-        places = b.binary("add", b.binary("mul", places, size), _from_start(b, indices, size))
-    return places
+    shape, terms = np.broadcast_shapes(*(indices.shape for indices in coordinates)), []
+    for axis, (indices, size) in enumerate(zip(coordinates, sizes, strict=True)):
+        term, stride = _from_start(b, indices, size), math.prod(sizes[axis + 1 :])
+        if term.data is None or term.data.any():
+            terms.append(term if stride == 1 else b.binary("mul", term, stride))
+    terms.sort(key=lambda term: term.data is None)  # The constants come first, and so are folded.
+    places = functools.reduce(functools.partial(b.binary, "add"), terms or [b.constant(0, "int32")])
+    return b.broadcast(places, shape)
 
 
-def _element_places(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """For each index, the flat place of its own position with ``axis`` replaced by it."""
+def _element_coordinates(b: Builder, x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    """The coordinates of each index's own position, with that along ``axis`` replaced by it.
+
+    Models expand their indices along the last axes to pick whole rows. Those axes are left out.
+    """
     axis = axis_of(x, axis)
     others = [pair for i, pair in enumerate(zip(indices.shape, x.shape, strict=True)) if i != axis]
     if any(own > size for own, size in others):
         raise ValueError(f"indices of shape {indices.shape} do not fit shape {x.shape}")
-    strides = [math.prod(x.shape[i + 1 :]) for i in range(len(x.shape))]
+    distinct, depth = b.before_broadcast.get(indices, indices), len(x.shape)
+    while depth - 1 > axis and indices.shape[depth - 1] == x.shape[depth - 1]:
+        if not _is_repeated(distinct, depth - 1):
+            break
+        depth -= 1
+    firsts = b.slice(distinct, dict.fromkeys(range(depth, len(x.shape)), slice(1)))
+    coordinates = counting(b, indices.shape[:depth], depth)
+    coordinates[axis] = b.broadcast(b.reshape(firsts, firsts.shape[:depth]), indices.shape[:depth])
+    return coordinates
 
-    def place(index: Sequence[Expr], given: Stage) -> Expr:
-        source = [*index[:axis], given(*index), *index[axis + 1 :]]
-        flat: Expr = sum(i * stride for i, stride in zip(source, strides, strict=True))
-        return flat.astype("int32")
 
-    inputs = [_from_start(b, indices, x.shape[axis])]
-    return loops.indexed(b, "element_places", inputs, indices.shape, "int32", place)
+def _is_repeated(x: Tensor, axis: int) -> bool:
+    """Whether all the slices along an axis are known to be equal."""
+    if x.data is None or not x.size:
+        return x.shape[axis] == 1
+    return bool((x.data == x.data.take([0], axis)).all())
 
 
 def gather_elements(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """NumPy's ``take_along_axis``."""
-    return b.gather(b.reshape(x, [x.size]), _element_places(b, x, indices, axis), 0)
+    return gather_at(b, x, _element_coordinates(b, x, indices, axis))
 
 
 def gather_at(b: Builder, x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
@@ -87,31 +101,40 @@ def gather_nd(b: Builder, x: Tensor, indices: Tensor, batch_axes: int = 0) -> Te
     rank = len(indices.shape) - 1
     if not 0 <= batch_axes <= rank or x.shape[:batch_axes] != indices.shape[:batch_axes]:
         raise ValueError("its batch axes do not match")
-    batch = [
-        b.constant(np.arange(size).reshape((size,) + (1,) * (rank - 1 - axis)), "int32")
-        for axis, size in enumerate(x.shape[:batch_axes])
-    ]
+    batch = counting(b, x.shape[:batch_axes], rank)
     return gather_at(b, x, [*batch, *movement.unstack(b, indices, -1)])
 
 
 def scatter_elements(
     b: Builder, x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str
 ) -> Tensor:
-    """NumPy's ``put_along_axis``, on a copy. ``reduction`` is one of ``REDUCTIONS``."""
+    """NumPy's ``put_along_axis``, on a copy. ``reduction`` is one of the op ``scatter``'s."""
     updates = b.slice(updates, dict(enumerate(map(slice, indices.shape))))
-    return _scatter(b, x, _element_places(b, x, indices, axis), updates, 1, reduction)
+    coordinates, axis = _element_coordinates(b, x, indices, axis), axis_of(x, axis)
+    is_batched = indices.data is None and indices.shape[:axis] == x.shape[:axis]
+    batch_axes = axis if is_batched else 0
+    return scatter_at(b, x, coordinates[batch_axes:], updates, reduction, batch_axes)
 
 
 def scatter_at(
-    b: Builder, x: Tensor, coordinates: Sequence[Tensor], updates: Tensor, reduction: str
+    b: Builder,
+    x: Tensor,
+    coordinates: Sequence[Tensor],
+    updates: Tensor,
+    reduction: str,
+    batch_axes: int = 0,
 ) -> Tensor:
-    """NumPy's ``x[i, j, ...] = updates``, on a copy."""
-    depth = len(coordinates)
-    if not 0 < depth <= len(x.shape):
+    """NumPy's ``x[i, j, ...] = updates``, on a copy. All tensors share their batch axes."""
+    depth = batch_axes + len(coordinates)
+    if not batch_axes < depth <= len(x.shape):
         raise ValueError(f"{depth} indices do not fit shape {x.shape}")
-    places = _flat_places(b, coordinates, x.shape[:depth])
+    places = _flat_places(b, coordinates, x.shape[batch_axes:depth])
     updates = b.broadcast(updates, places.shape + x.shape[depth:])
-    return _scatter(b, x, places, updates, math.prod(x.shape[depth:]), reduction)
+    if not updates.size:
+        return x
+    tables, width = math.prod(x.shape[:batch_axes]), math.prod(x.shape[depth:])
+    old, new = (b.reshape(tensor, (tables, -1, width)) for tensor in (x, updates))
+    return b.reshape(_scatter(b, old, b.reshape(places, (tables, -1)), new, reduction), x.shape)
 
 
 def scatter_nd(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
@@ -119,55 +142,26 @@ def scatter_nd(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, reductio
     return scatter_at(b, x, movement.unstack(b, indices, -1), updates, reduction)
 
 
-def _scatter(
-    b: Builder, x: Tensor, places: Tensor, updates: Tensor, width: int, reduction: str
-) -> Tensor:
-    """``x`` as rows of ``width`` values, with a row of ``updates`` applied at each place."""
-    if not places.size:
-        return x
+def _scatter(b: Builder, x: Tensor, places: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """The op ``scatter``, or a move that does the same. The places are already checked."""
     if x.dtype != updates.dtype:
         raise ValueError(f"it writes {updates.dtype} into {x.dtype}")
     if x.dtype == "bool" and reduction != "update":
         raise NotImplementedError("it does arithmetic on booleans")
-    rows, count = x.size // width, places.size
-    old, new = b.reshape(x, (rows, width)), b.reshape(updates, (count, width))
-    if places.data is not None and reduction == "update":  # Then it only moves data.
+    tables, rows, _ = x.shape
+    if places.data is not None and tables == 1 and reduction == "update":
         limits.check_positions(b.name, rows)
         sources = np.arange(rows)
-        np.maximum.at(sources, places.data.ravel(), rows + np.arange(count))
-        return b.reshape(
-            b.gather(b.concat([old, new], 0), b.constant(sources, "int32"), 0), x.shape
-        )
-    if count == 1 and reduction == "update":  # The place is already checked.
-        return b.reshape(b.update_rows(old, new, places, 0, clamps_position=True), x.shape)
-    attrs = TirAttrs(func=_scatter_kernel(rows, width, count, x.dtype, REDUCTIONS[reduction]))
-    inputs, output = [old, b.reshape(places, [count]), new], b.tensor(old.shape, x.dtype)
-    return b.reshape(
-        b.append(Node("tir", inputs, [output], attrs, b.name, label="scatter")), x.shape
-    )
-
-
-def _scatter_kernel(
-    rows: int, width: int, count: int, dtype: str, combine: Callable[[Expr, Expr], Expr]
-) -> Any:
-    """One thread applies the updates in order, since several may name the same row."""
-
-    @T.prim_func(s_tir=True)
-    def kernel(
-        x: T.Buffer((rows, width), dtype),  # type: ignore[valid-type]
-        places: T.Buffer((count,), "int32"),  # type: ignore[valid-type]
-        updates: T.Buffer((count, width), dtype),  # type: ignore[valid-type]
-        y: T.Buffer((rows, width), dtype),  # type: ignore[valid-type]
-    ) -> None:
-        for i, j in T.grid(rows, width):
-            y[i, j] = x[i, j]
-        for i in range(count):
-            # A run that has failed its check may still get here, and must stay in its buffers.
-            row = T.max(T.min(places[i], rows - 1), 0)
-            for j in range(width):
-                y[row, j] = combine(y[row, j], updates[i, j])
-
-    return kernel
+        np.maximum.at(sources, places.data.ravel(), rows + np.arange(places.size))
+        return b.gather(b.concat([x, updates], 1), b.constant(sources, "int32"), 1)
+    if places.size == 1 and reduction == "update":
+        return b.update_rows(x, updates, places, 1, clamps_position=True)
+    working = x.dtype
+    if reduction != "update" and x.itemsize < 4:  # Integers wrap around when they are cast back.
+        working = "float32" if x.is_float else "int32"
+    old, new = (b.cast(b.relabel(tensor, None), working) for tensor in (x, updates))
+    y = b.emit("scatter", [old, places, new], b.tensor(x.shape, working), reduction=reduction)
+    return b.relabel(b.cast(y, x.dtype), x.quant if x.quant == updates.quant else None)
 
 
 def one_hot(b: Builder, indices: Tensor, depth: int, axis: int) -> Tensor:

@@ -9,13 +9,11 @@ import numpy as np
 from tvm import te, tirx
 
 from tvm_qcom.compiler.frontend.layers import loops
-from tvm_qcom.compiler.frontend.layers.resampling import Taps, changed_axes
-from tvm_qcom.graph import Tensor, fixed_point
+from tvm_qcom.compiler.frontend.layers.resampling import Taps, changed_axes, resample
+from tvm_qcom.graph import Tensor, fixed_point, sampling
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.definitions.scope import Expr, Stage, pointwise, round_away
 
-_FILTER_BITS = 22
-"""The fraction bits of the weights of an 8-bit filter, as in Pillow."""
 _LINEAR_BITS = 10
 """The fraction bits of the linear weights of an 8-bit image that has its channels last."""
 _USUAL_AXES: dict[int, list[tuple[int, ...]]] = {
@@ -35,29 +33,17 @@ def _check_type(x: Tensor) -> None:
 def filtered(b: Builder, x: Tensor, axis: int, taps: Taps) -> Tensor:
     """``x`` filtered along an axis, then rounded to the nearest value of its type."""
     _check_type(x)
-    count, size = taps.sources.shape
-    shape, working = (*x.shape[:axis], size, *x.shape[axis + 1 :]), "float32"
-    weights = taps.weights
     if x.is_8_bit:
-        weights, working = fixed_point.round_away(weights * 2**_FILTER_BITS), "int32"
+        weights = fixed_point.round_away(taps.weights * 2**sampling.FILTER_BITS)
+        return resample(b, b.relabel(x, None), axis, taps._replace(weights=weights), "int32")
+    totals = resample(b, b.cast(x, "float32"), axis, taps, "float32")
     low, high = fixed_point.limits(x.dtype)
 
     def store(total: Expr) -> Expr:
-        half = 1 << (_FILTER_BITS - 1)
-        whole = (total + half) >> _FILTER_BITS if x.is_8_bit else round_away(total)
-        return te.max(te.min(whole, high), low).astype(x.dtype)
+        return te.max(te.min(round_away(total), high), low).astype(x.dtype)
 
-    def compute(values: Stage, sources: Stage, factors: Stage) -> Stage:
-        k = te.reduce_axis((0, count), "k")
-
-        def total(*i: Expr) -> Expr:
-            value = values(*i[:axis], sources[k, i[axis]], *i[axis + 1 :])
-            return te.sum(value.astype(working) * factors[k, i[axis]], k)
-
-        return pointwise(store, te.compute(shape, total, "total"))
-
-    inputs = [x, b.constant(taps.sources, "int32"), b.constant(weights, working)]
-    return loops.loop_nest(b, "resize", inputs, shape, x.dtype, compute)
+    compute = functools.partial(pointwise, store)
+    return loops.loop_nest(b, "resize", [totals], totals.shape, x.dtype, compute)
 
 
 def _interpolated_axes(rank: int, changed: Sequence[int]) -> Sequence[int]:

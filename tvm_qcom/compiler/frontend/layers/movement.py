@@ -55,4 +55,6 @@ def tile(b: Builder, x: Tensor, counts: Sequence[int]) -> Tensor:
     limits.check_tensor(b.name, shape, x.itemsize)
     if not math.prod(shape):
         return b.constant(np.zeros(shape), x.dtype, x.quant)
+    if all(1 in pair for pair in zip(x.shape, counts, strict=True)):
+        return b.broadcast(x, shape)
     return extend(b, x, [0] * len(shape), np.subtract(shape, x.shape).tolist(), "wrap")

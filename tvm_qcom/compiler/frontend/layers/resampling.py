@@ -1,6 +1,5 @@
 """Resizing along any axes, in every convention for where an output pixel lies in the input."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers.algebra import along
-from tvm_qcom.compiler.frontend.layers.operands import floating
+from tvm_qcom.compiler.frontend.layers.operands import at_least_float32
 from tvm_qcom.graph import Node, Tensor, sampling
 from tvm_qcom.graph.builder import Builder, inverse
 from tvm_qcom.graph.ops import OPS
@@ -153,12 +151,12 @@ def filtered(b: Builder, x: Tensor, axis: int, taps: Taps) -> Tensor:
     if (np.count_nonzero(taps.weights, axis=0) == 1).all():
         picked = (taps.sources * (taps.weights != 0)).sum(axis=0)
         return b.gather(x, b.constant(picked, "int32"), axis)
-    terms = (
-        b.binary(
-            "mul",
-            b.gather(floating(x), b.constant(sources, "int32"), axis),
-            along(b, b.constant(weights, x.dtype), x, axis),
-        )
-        for sources, weights in zip(*taps, strict=True)
-    )
-    return functools.reduce(functools.partial(b.binary, "add"), terms)
+    reals = at_least_float32(b, x)
+    return b.cast(resample(b, reals, axis, taps, reals.dtype), x.dtype)
+
+
+def resample(b: Builder, x: Tensor, axis: int, taps: Taps, weight_type: str) -> Tensor:
+    """The op of that name."""
+    shape = (*x.shape[:axis], taps.sources.shape[1], *x.shape[axis + 1 :])
+    inputs = [x, b.constant(taps.sources, "int32"), b.constant(taps.weights, weight_type)]
+    return b.emit("resample", inputs, b.tensor(shape, x.dtype), axis=axis)

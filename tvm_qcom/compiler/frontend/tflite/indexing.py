@@ -9,12 +9,11 @@ import tflite
 from tvm import te, tirx
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers.indexing import scatter_nd
+from tvm_qcom.compiler.frontend.layers import indexing, movement
 from tvm_qcom.compiler.frontend.tflite.op import Op, converts
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import axis_of
 from tvm_qcom.graph.definitions.movement import safe_index
-from tvm_qcom.graph.definitions.reductions import greatest, least
 
 
 def _integers(op: Op, index: int) -> Tensor:
@@ -38,39 +37,24 @@ def _gather(op: Op) -> Tensor:
         return op.gather(x, indices, axis)
     if not 0 < batch <= axis or x.shape[:batch] != indices.shape[:batch]:
         raise ValueError("its batch axes do not match")
-    shape = x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :]
-    end = axis + len(indices.shape) - batch
-
-    def compute(values: Any, places: Any) -> Any:
-        def element(*i: Any) -> Any:
-            place = safe_index(places(*i[:batch], *i[axis:end]), x.shape[axis])
-            return values(*i[:axis], place, *i[end:])
-
-        return te.compute(shape, element)
-
-    return op.custom([x, indices], [op.tensor(shape, x.dtype, x.quant)], compute)
+    spread = (*x.shape[:batch], *[1] * (axis - batch), *indices.shape[batch:])
+    earlier = indexing.counting(op, x.shape[:axis], len(spread))
+    return indexing.gather_at(op, x, [*earlier, op.reshape(indices, spread)])
 
 
-def _flat_places(op: Op, indices: Tensor, shape: Sequence[int]) -> Tensor:
-    """Where the indices point, with the axes of ``shape`` that they name flattened into one."""
-    depth = indices.shape[-1]
-    if not 0 < depth <= len(shape):
+def _coordinates(op: Op, indices: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    """Along the last axis of ``indices``, those for the first axes of ``shape``."""
+    if not 0 < indices.shape[-1] <= len(shape):
         raise ValueError(f"its indices do not fit shape {list(shape)}")
-    last = op.constant(np.subtract(shape[:depth], 1), "int64" if indices.itemsize > 4 else "int32")
-    indices = op.cast(indices, last.dtype)
-    wrong = op.binary(
-        "logical_or", op.binary("less", indices, 0), op.binary("greater", indices, last)
-    )
-    indices = op.unless(wrong, indices, f"an index outside shape {list(shape)}")
-    strides = op.constant(np.cumprod([1, *shape[depth - 1 : 0 : -1]])[::-1], "int32")
-    return op.reduce("sum", op.binary("mul", op.cast(indices, "int32"), strides), [-1], keep=False)
+    return [
+        op.checked(along_axis, 0, size - 1, f"an index outside shape {list(shape)}")
+        for along_axis, size in zip(movement.unstack(op, indices, -1), shape, strict=False)
+    ]
 
 
 @converts("GATHER_ND")
 def _gather_nd(op: Op) -> Tensor:
-    x, indices = op.x, _integers(op, 1)
-    places = _flat_places(op, indices, x.shape)
-    return op.gather(op.reshape(x, (-1, *x.shape[indices.shape[-1] :])), places, 0)
+    return indexing.gather_at(op, op.x, _coordinates(op, _integers(op, 1), op.x.shape))
 
 
 @converts("EMBEDDING_LOOKUP")
@@ -89,8 +73,8 @@ def _embedding_bags(op: Op) -> Tensor:
     weights = op.reshape(weights, [-1] + [1] * (len(table.shape) - 1))
 
     def summed(values: Tensor) -> Tensor:
-        zeros = op.broadcast(op.constant(0, values.dtype), (*shape, *values.shape[1:]))
-        return scatter_nd(op, zeros, bags, values, "add")
+        zeros = _filled(op, 0, values, (*shape, *values.shape[1:]))
+        return indexing.scatter_nd(op, zeros, bags, values, "add")
 
     sums = summed(op.binary("mul", op.gather(table, _indices(op, 0, table.shape[0]), 0), weights))
     if combiner == tflite.CombinerType.SUM:
@@ -137,41 +121,19 @@ def _update_slice(op: Op) -> Tensor:
     return op.custom(op.inputs, [op.tensor(x.shape, x.dtype, x.quant)], compute)
 
 
-def _combined(op: Op, fn: str, places: Tensor, rows: Tensor, count: int) -> Tensor:
-    """``count`` rows, each the sum, product, maximum or minimum of the rows whose place it is.
-
-    Each output looks at all the places, so that no two threads write to one.
-    """
-    output = op.tensor((count, rows.shape[1]), rows.dtype, rows.quant)
-    limits_of_type = np.finfo(rows.dtype) if rows.is_float else np.iinfo(rows.dtype)
-    reducer, neutral = {
-        "sum": (te.sum, 0),
-        "prod": (te.comm_reducer(lambda a, b: a * b, lambda kind: tirx.const(1, kind)), 1),
-        "max": (greatest, np.asarray(limits_of_type.min).item()),
-        "min": (least, np.asarray(limits_of_type.max).item()),
-    }[fn]
-
-    def compute(places: Any, rows: Any) -> Any:
-        k, nothing = te.reduce_axis((0, places.shape[0]), "k"), tirx.const(neutral, output.dtype)
-
-        def element(i: Any, j: Any) -> Any:
-            return reducer(tirx.Select(tirx.EQ(places[k], i), rows[k, j], nothing), k)
-
-        return te.compute(output.shape, element)
-
-    return op.custom([places, rows], [output], compute)
+def _filled(op: Op, value: float, like: Tensor, shape: Sequence[int]) -> Tensor:
+    return op.broadcast(op.constant(value, like.dtype, like.quant), shape)
 
 
 @converts("SCATTER_ND")
 def _scatter_nd(op: Op) -> Tensor:
     """Updates of one place are added up."""
-    indices, updates, shape = _integers(op, 0), op.inputs[1], op.numbers(2)
-    places, depth = op.reshape(_flat_places(op, indices, shape), [-1]), indices.shape[-1]
-    rows = op.reshape(updates, (places.size, math.prod(shape[depth:])))
-    is_boolean = rows.dtype == "bool"
-    rows = op.cast(rows, "int32") if is_boolean else rows
-    sums = _combined(op, "sum", places, rows, math.prod(shape[:depth]))
-    return op.reshape(op.binary("greater", sums, 0) if is_boolean else sums, shape)
+    updates, shape = op.inputs[1], op.numbers(2)
+    coordinates = _coordinates(op, _integers(op, 0), shape)
+    is_boolean = updates.dtype == "bool"
+    updates = op.cast(updates, "int32") if is_boolean else updates
+    sums = indexing.scatter_at(op, _filled(op, 0, updates, shape), coordinates, updates, "add")
+    return op.binary("greater", sums, 0) if is_boolean else sums
 
 
 @converts("SPARSE_TO_DENSE")
@@ -179,12 +141,9 @@ def _sparse_to_dense(op: Op) -> Tensor:
     """Of several values for one place, the last stays."""
     op.accept_options("validate_indices")  # LiteRT ignores it too.
     shape, values, default = op.numbers(1), op.inputs[2], op.inputs[3]
-    places = _flat_places(op, op.reshape(_integers(op, 0), (-1, len(shape))), shape)
-    # Entry 0 of the table is the default, and entry i + 1 is value i.
-    entries = np.arange(places.size) + 1 if values.size > 1 else np.ones(places.size)
-    last = _combined(op, "max", places, op.constant(entries[:, None], "int32"), math.prod(shape))
-    table = op.concat([op.reshape(default, [1]), op.reshape(values, [-1])], 0)
-    return op.gather(table, op.reshape(op.clip(last, low=0), shape), 0)
+    coordinates = _coordinates(op, op.reshape(_integers(op, 0), (-1, len(shape))), shape)
+    defaults = op.broadcast(op.reshape(default, ()), shape)
+    return indexing.scatter_at(op, defaults, coordinates, op.reshape(values, [-1]), "update")
 
 
 @converts("SEGMENT_SUM")
@@ -193,20 +152,27 @@ def _segment_sum(op: Op) -> Tensor:
     x, ids = op.x, op.known(1)
     if ids.shape != x.shape[:1] or not np.isin(np.diff(ids, prepend=0), (0, 1)).all():
         raise ValueError("its ids are not one for each row, counting up")
-    count, rows = int(ids.max(initial=-1)) + 1, op.reshape(x, (ids.size, -1))
-    sums = _combined(op, "sum", op.constant(ids, "int32"), rows, count)
-    return op.reshape(sums, (count, *x.shape[1:]))
+    zeros = _filled(op, 0, x, (int(ids.max(initial=-1)) + 1, *x.shape[1:]))
+    return indexing.scatter_at(op, zeros, [op.constant(ids, "int32")], x, "add")
 
 
 @converts(*(f"UNSORTED_SEGMENT_{fn}" for fn in ("SUM", "PROD", "MAX", "MIN")))
 def _unsorted_segments(op: Op) -> Tensor:
-    """A row with a negative id is dropped."""
-    x, (count,), fn = op.x, op.numbers(2), op.kind.rpartition("_")[2].lower()
+    """A row with a negative id goes to a spare last segment, which is dropped."""
+    x, (count,) = op.x, op.numbers(2)
     ids = op.checked(_integers(op, 1), -math.inf, count - 1, f"an id past its {count} segments")
     if ids.shape != x.shape[: len(ids.shape)] or ids.dtype != "int32":
         raise ValueError(f"its {ids.dtype} ids do not fit shape {list(x.shape)}")
-    result = _combined(op, fn, op.reshape(ids, [-1]), op.reshape(x, (ids.size, -1)), count)
-    return op.reshape(result, (count, *x.shape[len(ids.shape) :]))
+    ends = np.finfo(x.dtype) if x.is_float else np.iinfo(x.dtype)
+    reduction, neutral = {
+        "SUM": ("add", 0),
+        "PROD": ("mul", 1),
+        "MAX": ("max", np.asarray(ends.min).item()),
+        "MIN": ("min", np.asarray(ends.max).item()),
+    }[op.kind.rpartition("_")[2]]
+    empty = _filled(op, neutral, x, (count + 1, *x.shape[len(ids.shape) :]))
+    segments = indexing.scatter_at(op, empty, [op.clip(ids, low=-1)], x, reduction)
+    return op.slice(segments, {0: slice(count)})
 
 
 @converts("REVERSE_SEQUENCE")
