@@ -11,8 +11,12 @@ import numpy as np
 import safetensors.numpy
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from tests.helpers import language_reference as reference
+from tests.helpers.language_reference import EMBEDDING, head_size
+
 Type = gguf.GGMLQuantizationType
-EMBEDDING = "model.embed_tokens.weight"
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 CHAT_TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -41,10 +45,6 @@ class Model(NamedTuple):
     weights: dict
     tokenizer: Tokenizer
     chat_template: str | None = CHAT_TEMPLATE
-
-
-def head_size(config):
-    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
 
 
 def tiny_tokenizer():
@@ -178,6 +178,8 @@ def gguf_metadata(model, pre_tokenizer="gpt-2"):
         own["rope.scaling.original_context_length"] = scaling.get(
             "original_max_position_embeddings"
         )
+    if "partial_rotary_factor" in config:
+        own["rope.dimension_count"] = int(head_size(config) * config["partial_rotary_factor"])
     description = json.loads(model.tokenizer.to_str())
     tokens = [model.tokenizer.id_to_token(i) or f"[PAD{i}]" for i in range(config["vocab_size"])]
     kinds = [
@@ -233,6 +235,10 @@ def write_gguf(path, model, types=None, metadata=None, tensors=None):
         if architecture == "llama" and re.search(r"[qk]_proj", name):
             data = _with_pairs_as_neighbours(data, head_size(model.config))
         stored[own_name] = data, kind
+    if (model.config.get("rope_scaling") or {}).get("rope_type") == "llama3":
+        plain, _ = reference.rope_parameters(model.config | {"rope_scaling": None})
+        scaled, _ = reference.rope_parameters(model.config)
+        stored["rope_freqs.weight"] = (plain / scaled).astype("float32"), Type.F32
     stored |= {name: (values, Type.F32) for name, values in (tensors or {}).items()}
     save_gguf(path, architecture, gguf_metadata(model) | (metadata or {}), stored)
     return model._replace(weights=meant)

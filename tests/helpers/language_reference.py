@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.helpers.language_models import EMBEDDING, head_size
+EMBEDDING = "model.embed_tokens.weight"
+
+
+def head_size(config):
+    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
 
 
 def rope_parameters(config):

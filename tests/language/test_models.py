@@ -5,10 +5,9 @@ import pytest
 
 from tests.helpers import language_models as models
 from tests.helpers import language_reference as reference
+from tests.helpers.language_models import LLAMA3, YARN
 from tests.helpers.needs import need_program
 
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
-LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 # The cache's halves leave an error of about 1e-3 in logits of about 1, and activations of 8 bits
 # about 2e-2. A wrong rotation, or a lost row of the cache, gives over 0.2.
 FLOAT_ERROR, BLOCK_ERROR = 0.01, 0.1
@@ -17,12 +16,8 @@ FLOAT_ERROR, BLOCK_ERROR = 0.01, 0.1
 def llama_in_blocks(folder):
     """Llama 3: a tied head, pairs of neighbours, and its scaling as a tensor."""
     model = models.tiny("llama", rope_scaling=LLAMA3)
-    plain, scaled = (
-        reference.rope_parameters(model.config | {"rope_scaling": x})[0] for x in (None, LLAMA3)
-    )
-    divisors = {"rope_freqs.weight": (plain / scaled).astype("float32")}
     types = {"token_embd": "Q8_0", "": "Q4_0"}
-    return folder / "m", models.write_gguf(folder / "m", model, types, tensors=divisors)
+    return folder / "m", models.write_gguf(folder / "m", model, types)
 
 
 def qwen2_in_mixed_types(folder):
