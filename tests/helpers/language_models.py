@@ -27,9 +27,9 @@ _ARCHITECTURES = {
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
-# For the K-quants, which `gguf` cannot write: where a block's float16 factors are, and a size for
-# them that gives weights of about one.
-_K_FACTORS = {
+# Where a block's float16 factors are, and a size for them that gives weights of about one.
+_FACTORS = {
+    Type.Q4_0: {0: 1 / 4.6},
     Type.Q2_K: {80: 1 / 12, 82: 1 / 8},
     Type.Q3_K: {108: 1 / 43},
     Type.Q4_K: {0: 1 / 250, 2: 1 / 33},
@@ -143,10 +143,10 @@ def write_folder(folder, model, dtype="float32", shards=1):
 
 
 def random_blocks(rng, shape, kind, size=1.0):
-    """The bytes of a matrix of a K-quant, whose weights have about that size."""
+    """The bytes of a matrix whose weights have about that size."""
     weights, nbytes = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (shape[0], shape[1] // weights, nbytes), np.uint8)
-    for offset, factor in _K_FACTORS[kind].items():
+    for offset, factor in _FACTORS[kind].items():
         factors = rng.uniform(0.9, 1.1, (*blocks.shape[:2], 1)) * factor * size
         blocks[..., offset : offset + 2] = factors.astype("float16").view(np.uint8)
     return blocks.reshape(shape[0], -1)
@@ -227,7 +227,7 @@ def write_gguf(path, model, types=None, metadata=None, tensors=None):
         own_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
         matches = (kind for text, kind in (types or {}).items() if re.search(text, own_name))
         kind = Type[next(matches, "F32") if values.ndim == 2 else "F32"]
-        if kind in _K_FACTORS:
+        if kind.name.endswith("_K"):  # `gguf` cannot write these.
             data = random_blocks(rng, values.shape, kind, values.std())
         else:
             data = gguf.quants.quantize(values, kind)

@@ -1,54 +1,76 @@
-"""SmolLM2-135M-Instruct, from the Hugging Face hub or its cache, and a Q4_0 file made of it."""
+"""SmolLM2-135M-Instruct in Q4_0, and how far a device's logits are from the float reference's."""
 
 import json
-from pathlib import Path
 
 import gguf
+import ml_dtypes  # noqa: F401 (it gives NumPy the bfloat16 of the weights)
+import numpy as np
 import safetensors.numpy
-from filelock import FileLock
 from tokenizers import Tokenizer
 
-from tests.helpers import hub, language_models
-from tvm_qcom.support import storage
+from tests.helpers import hub
+from tests.helpers import language_reference as reference
+from tests.helpers.language_models import Model, Type
+from tutorials import smollm2
+from tutorials.smollm2 import REPOSITORY
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-Q4_0 = {"token_embd": "Q8_0", "": "Q4_0"}
-"""What llama.cpp calls Q4_0 for a model whose head is its embedding."""
+PROSE = """\
+It is a truth universally acknowledged, that a single man in possession of a good fortune, must be \
+in want of a wife.
+
+However little known the feelings or views of such a man may be on his first entering a \
+neighbourhood, this truth is so well fixed in the minds of the surrounding families, that he is \
+considered the rightful property of some one or other of their daughters.
+
+"My dear Mr. Bennet," said his lady to him one day, "have you heard that Netherfield Park is let \
+at last?"
+
+Mr. Bennet replied that he had not.
+
+"But it is," returned she; "for Mrs. Long has just been here, and she told me all about it."
+
+Mr. Bennet made no answer.
+
+"Do you not want to know who has taken it?" cried his wife impatiently.
+
+"You want to tell me, and I have no objection to hearing it."
+
+This was invitation enough.
+
+"Why, my dear, you must know, Mrs. Long says that Netherfield is taken by a young man of large \
+fortune from the north of England; that he came down on Monday in a chaise and four to see the \
+place, and was so much delighted with it, that he agreed with Mr. Morris immediately; that he is \
+to take possession before Michaelmas, and some of his servants are to be in the house by the end \
+of next week."
+"""
+"""The opening of Jane Austen's Pride and Prejudice (1813), which is in the public domain."""
 
 
 def tokenizer():
     return Tokenizer.from_file(str(hub.fetch(REPOSITORY, "tokenizer.json")))
 
 
-def model(layers=None):
-    """The float model, or its first layers."""
-    config, settings = (
-        json.loads(hub.fetch(REPOSITORY, name).read_text("utf-8"))
-        for name in ("config.json", "tokenizer_config.json")
-    )
-    config["num_hidden_layers"] = layers or config["num_hidden_layers"]
-    stored = safetensors.numpy.load_file(hub.fetch(REPOSITORY, "model.safetensors"))
-    weights = {name: stored[name].astype("float32") for name in language_models.shapes(config)}
-    return language_models.Model(config, weights, tokenizer(), settings["chat_template"])
+def q4_0_file():
+    hub.fetch(REPOSITORY, "model.safetensors")  # Without it the test fails or skips, saying why.
+    return smollm2.q4_0_file()
 
 
-def q4_0_file(layers=None) -> Path:
-    """It is made once, and kept in the cache folder."""
-    path = storage.cache_folder() / "test-models" / f"smollm2-{layers or 'all'}-q4_0.gguf"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            metadata = {"tokenizer.ggml.pre": "smollm", "tokenizer.ggml.bos_token_id": 1}
-            language_models.write_gguf(path.with_suffix(".part"), model(layers), Q4_0, metadata)
-            path.with_suffix(".part").rename(path)
-    return path
-
-
-def q4_0_model(layers=None):
+def q4_0_model():
     """The model with the weights that ``q4_0_file`` stands for."""
-    original = model(layers)
-    for name, values in original.weights.items():
-        if values.ndim == 2:
-            kind = language_models.Type["Q8_0" if name == language_models.EMBEDDING else "Q4_0"]
-            values[:] = gguf.quants.dequantize(gguf.quants.quantize(values, kind), kind)
-    return original
+    weights = safetensors.numpy.load_file(hub.fetch(REPOSITORY, "model.safetensors"))
+    for name, stored in weights.items():
+        weights[name] = stored.astype("float32")
+        if stored.ndim == 2:
+            kind = Type.Q8_0 if name == reference.EMBEDDING else Type.Q4_0
+            weights[name] = gguf.quants.dequantize(gguf.quants.quantize(weights[name], kind), kind)
+    config = json.loads(hub.fetch(REPOSITORY, "config.json").read_text("utf-8"))
+    return Model(config, weights, tokenizer())
+
+
+def agreement_on_prose(net):
+    """The first 64 tokens are one chunk, and each of the others is decoded."""
+    tokens = tokenizer().encode(PROSE).ids
+    rows = [net["prefill"](tokens[:64], 0, 63)[-1]]
+    rows += [net["decode"](tokens[at], at)[-1] for at in range(64, len(tokens) - 1)]
+    expected = reference.logits(q4_0_model(), tokens[:-1])[63:]
+    return reference.agreement(np.stack(rows), expected, tokens[64:])

@@ -107,7 +107,10 @@ def _load_reference(args: argparse.Namespace, artifact: "Artifact", entry: "Entr
 def run(args: argparse.Namespace) -> int:
     from tvm_qcom.compiler.frontend import metadata
     from tvm_qcom.graph.subgraph import caller_ports
+    from tvm_qcom.language import is_language_model
 
+    if is_language_model(args.reference or args.model):
+        return _verify_language_model(args)
     options.check_inputs(args)
     if not is_artifact(args.model):
         artifact, subjects, target = None, _load_model(args), options.target(args)
@@ -127,6 +130,20 @@ def run(args: argparse.Namespace) -> int:
         checker = _Checker(args, artifact, target, remote, progress)
         verdicts = {x.name: checker.check(x, inputs[x.name]) for x in subjects if x.name in inputs}
     return _show(args, verdicts, remote.info, names_entries=len(subjects) > 1)
+
+
+def _verify_language_model(args: argparse.Namespace) -> int:
+    from tvm_qcom import language
+    from tvm_qcom.tools.verify.language import verify
+
+    if args.input or args.entry:
+        raise InputError("--input and --entry do not apply: a language model gets seeded tokens")
+    checkpoint = language.read(args.reference or args.model)
+    artifact, target = options.load_or_build(args)
+    rebuild = None if args.reference else functools.partial(options.build, args)
+    with tvm_qcom.connect(target, device=args.device) as remote:
+        verdict = verify(checkpoint, remote, artifact, rebuild)
+    return _show(args, {artifact.entry: verdict}, remote.info, names_entries=False)
 
 
 @dataclass
@@ -270,6 +287,8 @@ def _conclusion(verdict: "Verdict") -> str:
             f"{culprit.size} values, the worst by {culprit.error:.3g}{unit}."
             f"{'' if verdict.differs_alone else context}"
         )
+    if verdict.oracle == "NumPy":  # It gives no layers.
+        return f"The logits {'agree with' if verdict.ok else 'differ from'} NumPy's."
     agreement = f"All {len(verdict.layers)} layers agree with {verdict.oracle}"
     if verdict.frame:
         agreement = f"The frame's pixels agree with NumPy. {agreement} on those pixels"

@@ -95,6 +95,11 @@ class Rotation(NamedTuple):
     interleaved: bool = False
     """Whether a pair is two neighbours, and not one channel from each half."""
 
+    def tables(self, positions: int) -> list[np.ndarray]:
+        """The cosines and the sines, as [positions, pairs]."""
+        angles = np.outer(np.arange(positions), self.frequencies)
+        return [(wave(angles) * self.magnitude).astype(np.float32) for wave in (np.cos, np.sin)]
+
 
 @dataclass(frozen=True)
 class Config:

@@ -46,13 +46,7 @@ def load_entries(checkpoint: Checkpoint, options: BuildOptions) -> list[Imported
         _check_options(config, options, context)
         _check_size(checkpoint, capacity, options.precision)
         layers = read_layers(checkpoint)
-        angles = np.outer(np.arange(capacity), config.rotation.frequencies)
-        tables = [
-            constant(
-                f"rope.{wave.__name__}", (wave(angles) * config.rotation.magnitude).astype("f")
-            )
-            for wave in (np.cos, np.sin)
-        ]
+        tables = list(map(constant, ("rope.cos", "rope.sin"), config.rotation.tables(capacity)))
         decode, prefill = (_Entry(config, tables, count).graph(layers) for count in (1, CHUNK))
         limits.check_graph(prefill)
     sections = stored.sections(context, checkpoint.text)
