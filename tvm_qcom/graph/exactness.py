@@ -34,6 +34,8 @@ _COARSE_STEPS = 2**10
 """A constant is coarse if it has at most so many steps of one size, or holds only integers."""
 _COARSE_BITS = 3
 """Or if none of its values has more significant bits than this, as in ``[1, 1 / 256]``."""
+_SAMPLED_VALUES = 4096
+"""Any part of a coarse constant is coarse, so its first values settle it for trained weights."""
 
 
 class _Need(enum.IntEnum):
@@ -240,6 +242,8 @@ def _has_fine_scale(node: Node) -> bool:
 
 def is_coarse(data: np.ndarray) -> bool:
     """Whether a constant's values are short enough for sums of their products to be exact."""
+    if data.size > _SAMPLED_VALUES and not is_coarse(data.flat[:_SAMPLED_VALUES]):
+        return False
     values = data[np.isfinite(data)].astype(np.result_type(data, np.float32), copy=False)
     if (values == np.rint(values)).all():
         return True

@@ -220,7 +220,7 @@ class _Planner:
 
     def _wants_float16(self, node: Node) -> bool:
         """A node gains nothing if its channels fit one vector, or if a cast costs as much as it."""
-        if node in self.float32 or not _constants_fit(node):
+        if node in self.float32:
             return False
         if node.fusion.agreement and node.fusion.agreement.dtype == "float32":
             return False  # Another entry needs the same weights in float32.
@@ -229,7 +229,8 @@ class _Planner:
         if not (is_halved or node.op_def.is_product):
             return False
         is_wide = (1, *node.output.shape)[-1] > lanes("float32")
-        return node.output.dtype == "float16" or (self.precision == "fp16" and is_wide)
+        is_asked = node.output.dtype == "float16" or (self.precision == "fp16" and is_wide)
+        return is_asked and _constants_fit(node)
 
     def _halve(self, tensor: Tensor, reader: Node) -> None:
         """Have the tensor as finite float16 values, or fail the run."""
