@@ -20,13 +20,16 @@ from tvm_qcom.schedules.adreno.needs import mark_needs
 from tvm_qcom.schedules.adreno.normalize import LayerNorm, RmsNorm, Softmax
 from tvm_qcom.schedules.adreno.pool import Pool
 from tvm_qcom.schedules.adreno.program import AdrenoProgram
+from tvm_qcom.schedules.adreno.ranking import TopK
 from tvm_qcom.schedules.adreno.recurrent import Recurrent
 from tvm_qcom.schedules.adreno.reduce import ArgReduce, Reduce
 from tvm_qcom.schedules.adreno.resize import Resize
 from tvm_qcom.schedules.adreno.rotate import Rotate
 from tvm_qcom.schedules.adreno.samplers import GridSample, Resample, RoiAlign
+from tvm_qcom.schedules.adreno.scan import Scan
 from tvm_qcom.schedules.adreno.scatter import Scatter
 from tvm_qcom.schedules.adreno.separable import Separable, fuse_separable
+from tvm_qcom.schedules.adreno.suppression import Suppress
 from tvm_qcom.schedules.adreno.tied_lookup import TiedLookup
 from tvm_qcom.schedules.adreno.update import UpdateRows
 from tvm_qcom.schedules.family import AnyFamily, Tuner, assign, choose
@@ -48,6 +51,9 @@ FAMILIES: list[AnyFamily] = [
     CameraFrame(),
     Reduce(),
     ArgReduce(),
+    TopK(),
+    Scan(),
+    Suppress(),
     Attention(),
     Rotate(),
     Softmax(),

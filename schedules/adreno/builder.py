@@ -145,11 +145,14 @@ class KernelBuilder:
         self._thread = tirx.Var("thread", "int32")
         return self.grid(x, y, z), self._thread
 
-    def local_texels(self, count: int, name: str) -> Expr:
+    def local_array(self, count: int, dtype: str, name: str) -> Expr:
         """An array that a work-group shares."""
-        array = tirx.decl_buffer((count,), f"float32x{LANES}", name, scope="shared", layout=None)
+        array = tirx.decl_buffer((count,), dtype, name, scope="shared", layout=None)
         self.emit(tirx.AllocBuffer(array))
         return array
+
+    def local_texels(self, count: int, name: str) -> Expr:
+        return self.local_array(count, f"float32x{LANES}", name)
 
     def emit(self, statement: Any) -> None:
         self._work += STATEMENT_COST
@@ -202,6 +205,10 @@ class KernelBuilder:
 
         with self._nested(wrap, about):
             yield index
+
+    def loop_while(self, condition: Expr, about: float) -> contextlib.AbstractContextManager[None]:
+        """``about`` estimates its turns, for the length of a launch."""
+        return self._nested(lambda body: tirx.While(condition, body), about)
 
     def when(self, condition: Expr, *, share: float = 1) -> contextlib.AbstractContextManager[None]:
         """``share`` is how much of the branch counts towards the length of a launch."""

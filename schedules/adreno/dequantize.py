@@ -49,7 +49,7 @@ def _converts(node: Node) -> bool:
     """Whether the node works on real numbers, some of which are not float32."""
     if node.op_def.values in (Values.CONVERTED, Values.UNKNOWN) or node.fusion.epilogue is not None:
         return False
-    discrete = node.op == "arg_reduce" or node.output.dtype == "bool"
+    discrete = node.op in ("arg_reduce", "top_k") or node.output.dtype == "bool"
     reals = _data(node) if discrete else [*_data(node), node.output]
     return all(map(_is_real, reals)) and any(tensor.dtype != "float32" for tensor in reals)
 

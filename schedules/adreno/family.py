@@ -25,3 +25,12 @@ class FloatFamily(Family[KnobsT, AdrenoProgram]):
 
     def candidates(self, node: Node, target: Target) -> Sequence[KnobsT]:
         return [cast(KnobsT, GroupKnobs(group)) for group in GROUPS]
+
+
+class AnyTypeFamily(FloatFamily[GroupKnobs]):
+    """One that works on plain buffers, of any type that a GPU has, and so takes no epilogue."""
+
+    fuses = False
+
+    def applies(self, node: Node) -> bool:
+        return node.inputs[0].dtype != "float64" and node.inputs[0].size > 0

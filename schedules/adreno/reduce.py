@@ -33,6 +33,8 @@ _REDUCERS: dict[str, tuple[float, Callable[[Expr, Expr], Expr]]] = {
 }
 _LONG_LOOP = 128
 """A second launch pays only if a work-item would otherwise read more elements than this."""
+_MOST_SCANNED_TEXELS = 256
+"""A longer row is worth sharing between work-items, if there are few rows."""
 
 
 @dataclass(frozen=True)
@@ -120,9 +122,12 @@ class ArgReduce(FloatFamily[GroupKnobs]):
     ops = ("arg_reduce",)
     fuses = False
 
-    def refusal(self, node: Node, target: Target) -> str | None:
-        last = len(node.inputs[0].shape) - 1
-        return None if node.attrs_as(AxisAttrs).axis in (-1, last) else "its axis is not the last"
+    def applies(self, node: Node) -> bool:
+        """``ranking`` takes the others."""
+        x = node.inputs[0]
+        is_last = node.attrs_as(AxisAttrs).axis in (-1, len(x.shape) - 1)
+        keeps_gpu_busy = node.output.size >= BUSY or x.shape[-1] <= LANES * _MOST_SCANNED_TEXELS
+        return super().applies(node) and is_last and keeps_gpu_busy
 
     def lower(self, node: Node, knobs: GroupKnobs, program: AdrenoProgram) -> None:
         worst = _REDUCERS[node.fn][0]

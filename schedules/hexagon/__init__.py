@@ -22,6 +22,8 @@ from tvm_qcom.schedules.hexagon.family import AnyHexagonFamily
 from tvm_qcom.schedules.hexagon.halfwords import families as halfwords
 from tvm_qcom.schedules.hexagon.halfwords.products import split_into_planes
 from tvm_qcom.schedules.hexagon.indexed import gather, scatter
+from tvm_qcom.schedules.hexagon.ordering.suppression import Suppress
+from tvm_qcom.schedules.hexagon.ordering.top_k import TopK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
 from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float, frame, resample
@@ -32,6 +34,7 @@ from tvm_qcom.schedules.hexagon.rewrites import (
     shuffles,
     transposed_conv,
 )
+from tvm_qcom.schedules.hexagon.scan import Scan
 from tvm_qcom.targets import Target
 
 FAMILIES: list[AnyHexagonFamily] = [
@@ -54,6 +57,9 @@ FAMILIES: list[AnyHexagonFamily] = [
     conditions.Select(),
     check.Check(),
     reduce.Reduce(),
+    TopK(),
+    Suppress(),
+    Scan(),
     pool.Pool(),
     softmax.Softmax(),
     bilinear.Bilinear(),

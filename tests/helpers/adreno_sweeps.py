@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.helpers import blocks, frames, oracle
 from tests.helpers.adreno_cases import Cases
+from tests.helpers.adreno_ordering import scan, suppress, top_k
 from tests.helpers.attention import Case, reference, rotated
 from tvm_qcom.graph import Quant
 
@@ -385,7 +386,6 @@ def generic(c):
     less = c.op("binary", [x, y], c[x] < c[y], fn="less", dtype="bool")
     c.op("unary", [less], ~c[less], fn="logical_not", dtype="bool")
     c.op("cast", [less], c[less] * 1.0)
-    c.op("arg_reduce", [x], c[x].argmax(0), fn="max", axis=0, dtype="int32")
 
 
 def check_and_update(c):
@@ -410,6 +410,7 @@ _SWEEPS = (
         raw_sums,
         quantized,
     ),
+    *(top_k, scan, suppress),
     *(softmax, layer_norm, rms_norm, movement, elementwise, check_and_update, generic),
 )
 FAMILIES = {add.__name__: add for add in _SWEEPS}

@@ -218,6 +218,32 @@ class ArgReduceAttrs(AxisAttrs, FunctionAttrs):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TopKAttrs(AxisAttrs):
+    """The output's size along the axis says how many places are wanted."""
+
+    largest: bool = True
+    """Whether the largest values come first, or the smallest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanAttrs(AxisAttrs, FunctionAttrs):
+    exclusive: bool = False
+    """Whether a result leaves out the value at its own place."""
+    reverse: bool = False
+    """Whether it starts at the end of the axis."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuppressAttrs(Attrs):
+    count: int
+    """The most boxes that are kept of one class of one image."""
+    any_corners: bool
+    """Whether a box is any two opposite corners, and not its low one and then its high one."""
+    limits_scores: bool
+    """Whether the second limit counts."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class UpdateAttrs(AxisAttrs):
     clamps_position: bool = False
     """Whether rows that would leave the table are moved back into it, and do not fail the run."""

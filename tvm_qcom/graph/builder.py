@@ -298,9 +298,11 @@ class Builder:
         output = self.tensor(_reduced(x, axes, keep), x.dtype, x.quant)
         return self.emit("reduce", [x], output, fn=fn, axes=axes)
 
-    def arg_reduce(self, fn: str, x: Tensor, axis: int, *, keep: bool) -> Tensor:
+    def arg_reduce(
+        self, fn: str, x: Tensor, axis: int, *, keep: bool, dtype: str = "int64"
+    ) -> Tensor:
         axis = axis_of(x, axis)
-        output = self.tensor(_reduced(x, [axis], keep), "int64")
+        output = self.tensor(_reduced(x, [axis], keep), dtype)
         return self.emit("arg_reduce", [x], output, fn=fn, axis=axis)
 
 
@@ -315,6 +317,8 @@ def _has_no_result(node: Node) -> bool:
     Such a node stays in the graph, where it is an error if an output needs it.
     """
     if "int" not in node.output.dtype or not node.inputs or node.inputs[-1].data is None:
+        return False
+    if node.op == "top_k":  # It ranks NaNs too.
         return False
     last, values = node.inputs[-1], node.inputs[-1].data
     if last.is_float:

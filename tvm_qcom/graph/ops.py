@@ -21,11 +21,13 @@ from tvm_qcom.graph.definitions import (
     frames,
     linear,
     movement,
+    ordering,
     planes,
     recurrent,
     reductions,
     rotary,
     samplers,
+    scans,
     scatter,
     table_softmax,
 )
@@ -354,6 +356,44 @@ _TABLE = [
         access=Access.AXES,
         values=Values.COMPUTED,
         functions=("max", "min"),
+    ),
+    # The places of the best values along an axis, in order, as int32: see ``ordering``.
+    OpDef(
+        "top_k",
+        operands=("x",),
+        attrs=attributes.TopKAttrs,
+        define=ordering.top_k,
+        fits=shapes.top_k,
+        macs=None,
+        access=Access.AXES,
+        values=Values.COMPUTED,
+    ),
+    # Non-maximum suppression, in float32. Boxes are [images, N, 4] and scores [images, classes, N].
+    # A box is dropped if its intersection over union with a better one that was kept is above the
+    # first limit, or if its score is not above the second. The int32 result has a column for each
+    # kept box, with its image, its class and its place: by image, then by class, then best first.
+    # The columns that are left over hold -1.
+    OpDef(
+        "suppress",
+        operands=("boxes", "scores", "limits"),
+        attrs=attributes.SuppressAttrs,
+        define=ordering.suppress,
+        fits=shapes.suppress,
+        macs=None,
+        access=Access.ANY,
+        values=Values.COMPUTED,
+    ),
+    # Running sums or products along an axis, of plain values of 32 or 64 bits.
+    OpDef(
+        "scan",
+        operands=("x",),
+        attrs=attributes.ScanAttrs,
+        define=scans.scan,
+        fits=shapes.same,
+        macs=None,
+        access=Access.AXES,
+        values=Values.COMPUTED,
+        functions=scans.FUNCTIONS.keys(),
     ),
     OpDef(
         "softmax",

@@ -152,6 +152,17 @@ def arg_reduce(node: Node) -> bool:
     return _is_reduced(node, (axis,))
 
 
+def top_k(node: Node) -> bool:
+    (x, y), axis = _shapes(node), node.attrs_as(attributes.AxisAttrs).axis
+    return _without(x, axis) == _without(y, axis) and 0 < y[axis] <= x[axis]
+
+
+def suppress(node: Node) -> bool:
+    boxes, (images, classes, size), limits, y = _shapes(node)
+    count = node.attrs_as(attributes.SuppressAttrs).count
+    return (boxes, limits, y) == ((images, size, 4), (2,), (3, images * classes * count))
+
+
 def pad(node: Node) -> bool:
     (x, y), attrs = _shapes(node), node.attrs_as(attributes.PadAttrs)
     if not len(x) == len(attrs.before) == len(attrs.after):

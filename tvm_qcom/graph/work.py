@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from tvm_qcom.graph.attributes import PoolAttrs, TirAttrs
+from tvm_qcom.graph.attributes import PoolAttrs, SuppressAttrs, TirAttrs
 from tvm_qcom.graph.ir import Node
 from tvm_qcom.graph.nests import Load, found_in, operands
 
@@ -22,6 +22,10 @@ def operations(node: Node) -> int:
     """Its multiplications, the values in its windows, or the turns of its innermost loop."""
     if isinstance(node.attrs, PoolAttrs):
         return node.output.size * math.prod(map(int, node.attrs.window))
+    if isinstance(node.attrs, SuppressAttrs):
+        return node.inputs[1].size * node.attrs.count
+    if node.op == "top_k":
+        return node.inputs[0].size * node.inputs[0].size.bit_length()
     if isinstance(node.attrs, TirAttrs):
         return _turns(node.attrs.func.body)
     return node.macs

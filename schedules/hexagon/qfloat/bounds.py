@@ -12,6 +12,7 @@ import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, fixed_point
 from tvm_qcom.graph.attributes import (
+    AxisAttrs,
     BlockAttrs,
     MatmulAttrs,
     NormAttrs,
@@ -200,6 +201,8 @@ def _of_many(node: Node, inputs: Sequence[float]) -> float:
         return 1.0 if 2 * x * max(abs(node.attrs.beta), 1) < SAFE else UNKNOWN
     if isinstance(node.attrs, PoolAttrs):
         return x if x * math.prod(node.attrs.window) < SAFE else UNKNOWN
+    if node.fn == "cumsum":
+        return x * source.shape[node.attrs_as(AxisAttrs).axis]
     if node.op != "reduce" or not source.size:
         return UNKNOWN
     count = source.size // node.output.size

@@ -70,8 +70,9 @@ def models():
             net.ConstantOfShape([1, 1, 3000, 3000]), kernel_shape=[1500, 1500]
         ),
         "determinant": lambda net, x: net.Det(net.ConstantOfShape([8000, 8000])),
-        "scan": lambda net, x: net.CumSum(net.ConstantOfShape([1 << 22]), 0),
-        "top_k": lambda net, x: net.TopK(net.ConstantOfShape([1 << 22]), [1 << 21], outputs=2),
+        "suppression": lambda net, x: net.NonMaxSuppression(
+            net.ConstantOfShape([1, 1 << 20, 4]), net.ConstantOfShape([1, 1, 1 << 20]), [1 << 20]
+        ),
         "sequence": lambda net, x: net.SequenceLength(net.SplitToSequence(net.input(1 << 20))),
     }
     return {"functions": nested_functions()} | {name: model_of(f) for name, f in makers.items()}

@@ -120,11 +120,11 @@ def test_moves():
     check(net)
 
 
-def test_ops_that_tvm_defines():
+def test_rankings_and_scans():
     net = Net()
     x = net.input(3, 5)
     net.TopK(x, [2], outputs=2), net.CumSum(x, 1)
-    check(net, tir=["top_k", "cumsum"])
+    check(net)
 
 
 @pytest.mark.parametrize("opset", [7, 10])

@@ -153,7 +153,7 @@ def test_other_ops_run_as_tvm_defines_them():
     ]
     for ours, theirs in zip(host.run(graph, [x, small]), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
-    assert {"top_k", "cumsum", "atan"} <= {node.label for node in graph.nodes}
+    assert {"top_k", "cumsum", "atan"} <= {node.label or node.fn for node in graph.nodes}
 
 
 def test_a_called_primfunc_of_any_size_is_compiled_for_the_size_at_hand():

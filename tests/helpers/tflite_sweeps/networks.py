@@ -51,6 +51,12 @@ def detection(rng):
     yield single("NON_MAX_SUPPRESSION_V5", [*operands, 0.0], [Var("int32"), FLOAT, Var("int32")])
 
 
+def cumsum(rng):
+    for dtype, exclusive, axis in (("float32", 0, -1), ("int32", 1, 0), ("int64", 1, 1)):
+        table = options("Cumsum", exclusive=exclusive, reverse=axis != 0)
+        yield single("CUMSUM", [var(rng, (4, 6), dtype), axis], Var(dtype), table)
+
+
 def lstm_operands(rng, x, *, extras):
     """Three inputs and four cells; ``extras`` adds peepholes, a projection and normalization."""
 
@@ -182,9 +188,6 @@ def rare(rng):
 
 def through_tvm(rng):
     """Every type and every option of the forms that TVM's importer is trusted with."""
-    for dtype, exclusive, axis in (("float32", 0, -1), ("int32", 1, 0), ("int64", 1, 1)):
-        table = options("Cumsum", exclusive=exclusive)
-        yield single("CUMSUM", [var(rng, (4, 6), dtype), axis], Var(dtype), table)
     for dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32"):
         bits = [given(rng.integers(0, 127, shape), dtype) for shape in ((2, 3), (3,))]
         yield single("BITWISE_XOR", bits, Var(dtype))
@@ -284,4 +287,4 @@ def patterns(rng):
     yield Case("variable", running_total(), [np.float32([10, 20])])
 
 
-SWEEPS = [detection, recurrences, integer_lstms, rnns, rare, through_tvm, volumes, patterns]
+SWEEPS = [detection, cumsum, recurrences, integer_lstms, rnns, rare, through_tvm, volumes, patterns]

@@ -95,7 +95,8 @@ def _loses_nans(node: Node) -> bool:
     """Whether a NaN among the node's operands could end as an ordinary number."""
     if isinstance(node.attrs, TirAttrs):
         return _chooses_by_floats(node.attrs.func)
-    makes_integers = node.op in ("cast", "quantize", "arg_reduce") and "int" in node.output.dtype
+    converts = node.op in ("cast", "quantize", "arg_reduce", "suppress")
+    makes_integers = converts and "int" in node.output.dtype
     return makes_integers and node.inputs[0].is_float
 
 

@@ -152,14 +152,14 @@ def question_about(
     """Asks for the outputs and, if ``inner``, all tensors that have the model's own names."""
     inputs, outputs = caller_ports(graph)
     computed = [t for node in graph.nodes for t in node.outputs if inner and not is_draft(t)]
-    wanted = list(dict.fromkeys(tensor.name for tensor in (*computed, *graph.outputs)))
+    shapes = {tensor.name: tensor.shape for tensor in (*computed, *graph.outputs)}
     states = [
         Carried(state.input, state.output.replace(KEPT_SUFFIX, ""), initial_value(graph, state))
         for state in graph.states
     ]
     names = [tensor.name for tensor in outputs]
     given = [{**call, **params} for call in _by_name(inputs, calls)]
-    return Question(reference, given, names, wanted, states, signature)
+    return Question(reference, given, names, list(shapes), states, signature, shapes=shapes)
 
 
 def consult(question: Question) -> Answers:
@@ -305,7 +305,9 @@ class _Check:
         ends = {*caller_ports(self.graph)[1], *logits}
         shown = [layer for layer in self.layers.tensors if layer in jumps or layer in ends]
         actual = self.run_up_to(shown)
-        imposed = [{tensor.name: call[tensor.name] for tensor in jumps} for call in actual]
+        # The oracle would take padding for boxes.
+        names = [tensor.name for tensor in jumps if tensor.name not in self.judge.answers.padded]
+        imposed = [{name: call[name] for name in names} for call in actual]
         expected = consult(replace(self.question, imposed=imposed)).calls
         values: list[Arrays] = [{**a, **b} for a, b in zip(expected, actual, strict=True)]
         return _Chain(values, [self.judge.compare(t, actual, expected, values) for t in shown])

@@ -14,7 +14,8 @@ from tvm_qcom.graph.subgraph import caller_ports
 from tvm_qcom.graph.traits import Values
 from tvm_qcom.tools.verify.oracle import Arrays
 
-_SATURATING = ("softmax", "table_softmax", "sigmoid", "tanh", "table", "arg_reduce", "tir")
+_RANKING = ("arg_reduce", "top_k", "suppress")
+_SATURATING = ("softmax", "table_softmax", "sigmoid", "tanh", "table", *_RANKING, "tir")
 
 
 def is_discontinuous(node: Node) -> bool:

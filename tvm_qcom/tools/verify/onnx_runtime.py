@@ -1,10 +1,12 @@
 """The values of an ONNX model's tensors, as ONNX Runtime computes them with no op fused."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 
+import numpy as np
 import onnx
 
+from tvm_qcom.compiler.frontend.onnx.padding.rows import marker
 from tvm_qcom.graph.rewrite import needed_nodes
 from tvm_qcom.tools.verify.block_products import make_block_products_exact
 from tvm_qcom.tools.verify.exact_sums import graphs_in, make_products_unsigned
@@ -48,6 +50,7 @@ def consult(question: Question) -> Answers:
     providers = ["CPUExecutionProvider"]
     session = runtime.InferenceSession(model.SerializeToString(), settings, providers)
     results: list[Arrays] = []
+    padded: dict[str, np.ndarray] = {}
     for number, call in enumerate(question.calls):
         imposed = question.imposed[number] if given else {}
         fed = {**call, **state, **{given[name]: array for name, array in imposed.items()}}
@@ -55,10 +58,24 @@ def consult(question: Question) -> Answers:
             values = dict(zip(wanted, session.run(wanted, fed), strict=True))
         except Exception as error:  # Its errors have no base class of their own.
             raise RefusedInputError(_NAME, str(error).strip()) from error
-        results.append({**call, **state, **values})
+        lengthened = _padded(values, question.shapes)
+        padded |= lengthened
+        results.append({**call, **state, **values, **lengthened})
         read = {**results[-1], **imposed}
         state = {each.input: read[each.output] for each in question.states}
-    return Answers(_NAME, results, steps=1)
+    return Answers(_NAME, results, steps=1, padded=padded.keys())
+
+
+def _padded(values: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    """Those of the values that lack some rows along one axis, filled up as our importer does."""
+    found = {}
+    for name, value in values.items():
+        if isinstance(value, np.ndarray) and len(shape := shapes.get(name, ())) == value.ndim:
+            missing = np.subtract(shape, value.shape)
+            if np.count_nonzero(missing) == 1 and missing.max() > 0:
+                widths = [(0, count) for count in missing]
+                found[name] = np.pad(value, widths, constant_values=marker(value.dtype.name))
+    return found
 
 
 def _cut(graph: onnx.GraphProto, inputs: Iterable[str], outputs: Sequence[str]) -> None:

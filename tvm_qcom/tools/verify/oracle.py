@@ -39,6 +39,8 @@ class Question:
 
     The answer still has the oracle's own value of such a tensor.
     """
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Ours, of the wanted tensors. After ``NonMaxSuppression`` they have room for more rows."""
 
     @property
     def imposed_names(self) -> list[str]:
@@ -55,6 +57,8 @@ class Answers:
     """The tensors that we compute in another way, with the steps that they may be off, if known."""
     saturates: bool = False
     """Whether it gives the largest float where IEEE's result is an infinity."""
+    padded: Container[str] = ()
+    """The tensors that it gave fewer rows than ``Question.shapes``, and that were then padded."""
 
 
 class RefusedInputError(Error):

@@ -46,7 +46,6 @@ REFUSED = {
     ),
     "its option number 1": newer_softmax(),
     "its option alpha": single("ABS", [X], FLOAT, options("LeakyRelu", alpha=0.5)),
-    "reverse": single("CUMSUM", [X, 0], FLOAT, options("Cumsum", reverse=True)),
     "its input 1 is not supported": single("EXP", [X, W], FLOAT),
     "its input 3 is not supported": single("FULLY_CONNECTED", [X, W, None, W], FLOAT),
     "STABLEHLO_CASE at": single("STABLEHLO_CASE", [given(0)], FLOAT),

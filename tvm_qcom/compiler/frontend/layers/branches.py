@@ -19,7 +19,8 @@ def _harmless_operands(node: Node, form: Form | None) -> dict[int, float]:
         return {1: node.inputs[1].zero_point + 1}
     if node.op == "quantize" and form is Form.QDQ:
         return {}  # It must stay next to the float op with which it becomes an integer op.
-    if node.op in ("cast", "quantize", "arg_reduce", "tir"):  # A NaN has no integer, and no rank.
+    # A NaN has no integer, and is neither the best value nor the worst.
+    if node.op in ("cast", "quantize", "arg_reduce", "suppress", "tir"):
         return {place: 0 for place, x in enumerate(node.inputs) if x.is_float}
     return {}
 

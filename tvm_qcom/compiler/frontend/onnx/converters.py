@@ -19,6 +19,7 @@ from tvm_qcom.compiler.frontend.onnx import (
     sequences,
     spatial,
     spectra,
+    suppression,
 )
 from tvm_qcom.compiler.frontend.onnx.op import NEWEST_OPSET, Converter, Op
 from tvm_qcom.graph import Tensor
@@ -39,6 +40,7 @@ STANDARD = {
     **sequences.CONVERTERS,
     **spatial.CONVERTERS,
     **spectra.CONVERTERS,
+    **suppression.CONVERTERS,
 }
 MICROSOFT = {
     **attention.CONVERTERS,

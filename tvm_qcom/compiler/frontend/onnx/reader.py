@@ -9,6 +9,7 @@ import collections
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from tvm_qcom.compiler.frontend.onnx.model import (
     refuse_precompiled,
 )
 from tvm_qcom.compiler.frontend.onnx.op import Attributes, Inputs, Op, attribute_value, schema_of
+from tvm_qcom.compiler.frontend.onnx.padding import Padding
 from tvm_qcom.compiler.frontend.unsupported import UNKNOWN_SHAPE, reason_for, stand_in
 from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Graph, Tensor, constant
@@ -102,7 +104,7 @@ class _Reader:
         self.values = collections.ChainMap[str, Any]({tensor.name: tensor for tensor in inputs})
         for empty in (tensor for tensor in inputs if not tensor.size):  # It has only one value.
             self.values[empty.name] = constant(empty.name, np.zeros(empty.shape, empty.dtype))
-        self.blanks = Blanks(model, shapes, self.opset)
+        self.blanks, self.padding = Blanks(model, shapes, self.opset), Padding(self.b)
         self.foreign_inputs = {x for x in inputs if x.dtype not in limits.DTYPES}
         self.unknown_sizes: set[Tensor] = set()
         self.ops_read = self.loop_depth = 0
@@ -156,6 +158,8 @@ class _Reader:
         if convert is None or node.domain not in (*STANDARD_DOMAINS, "com.microsoft"):
             return False
         op, first = self._op(node, may_be_packed=True), len(self.b.nodes)
+        if any(map(self.padding.tracks, op.inputs.given)):
+            return False
         is_known = all(getattr(x, "shape", None) != UNKNOWN_SHAPE for x in op.inputs.given)
         try:
             if not is_known or op.outputs > 1 or (result := convert(self.b, op)) is None:
@@ -184,7 +188,7 @@ class _Reader:
         )
         first = len(self.b.nodes)
         try:
-            results = self._convert(node, op)
+            results = self.padding.convert(op, lambda op: self._convert(node, op))
         except InputError:
             raise
         except Exception as error:  # A damaged node can make a converter fail in any way.
@@ -197,14 +201,17 @@ class _Reader:
             ]
         varying = {x for x in read if x.data is None}
         if op.type in ("Shape", "Size") or (varying and varying <= self.unknown_sizes):
-            self.unknown_sizes.update(x for x in _tensors(results) if x.data is None)
+            unknown = (x for x in _tensors(results) if x.data is None)
+            self.unknown_sizes.update(x for x in unknown if not self.padding.tracks(x))
         self.values.update(zip(node.output, results, strict=False))
 
     def _named(self, result: Tensor, name: str) -> Tensor:
         """The result under the model's name, and in the shape that ``--from`` is to give it."""
         shape = tuple(self.shapes.get(name, result.shape))
         if shape == result.shape:
-            return self.b.named(result, name)
+            named = self.b.named(result, name)
+            self.padding.rename(result, named, is_input=name in self.shapes)
+            return named
         resized = replace(result, name=name, shape=shape, data=None)
         self.b.nodes.append(stand_in(self.b.name, "Reshape", None, [result], [resized]))
         return resized
@@ -235,7 +242,9 @@ class _Reader:
         if op.schema and op.type == "Constant":
             return lambda _, op: self._constant(op)
         if op.schema and op.type in control.CONVERTERS:
-            return lambda b, op: control.CONVERTERS[op.type](b, op, self._nested)
+            return lambda b, op: control.CONVERTERS[op.type](
+                b, op, partial(self._branch_or_body, op)
+            )
         return converter_for(node.domain, op)
 
     def _converted(self, node: onnx.NodeProto, op: Op) -> Any:
@@ -263,7 +272,7 @@ class _Reader:
             else {}
         )
         if not halves or not all(types.values()):
-            return self._nested(standard.body(node, op))
+            return self._nested(standard.body(node, op), given)
         given |= {name: self.b.cast(given[name], "float32") for name in halves}
         body = standard.body(node, replace(op, inputs=Inputs([given[name] for name in node.input])))
         results = zip(body.output, self._nested(body, given), strict=True)
@@ -277,6 +286,14 @@ class _Reader:
         if form == "value":
             return self._stored(self.b.draft_name(), numpy_helper.to_array(value))
         return self._stored(self.b.draft_name(), np.array(value, _LITERALS[form.removesuffix("s")]))
+
+    def _branch_or_body(self, op: Op, *args: Any, **options: Any) -> list[Any]:
+        """As ``_nested``. Selecting or stacking padded results would lose track of them."""
+        outputs = self._nested(*args, **options)
+        is_resolved = op.type == "If" and op.x.data is not None
+        if not is_resolved and any(map(self.padding.is_padded, _tensors(outputs))):
+            raise NotImplementedError("it hands on a padded result of NonMaxSuppression")
+        return outputs
 
     def _nested(
         self, graph: onnx.GraphProto, inputs: Mapping[str, Any] = {}, *, is_repeated: bool = False

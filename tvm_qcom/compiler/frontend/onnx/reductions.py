@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from tvm import relax
 
-from tvm_qcom.compiler.frontend.layers import numbers
+from tvm_qcom.compiler.frontend.layers import numbers, ranking, scans
 from tvm_qcom.compiler.frontend.onnx.op import Converter, Op
-from tvm_qcom.compiler.frontend.relax import apply_relax
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder, axis_of
 
 _PLAIN = ("Mean", "Sum", "Max", "Min", "Prod")
 _OF_SUMS = ("L1", "L2", "SumSquare", "LogSum", "LogSumExp")
-_BACKWARDS = slice(None, None, -1)
 
 
 def _axes(op: Op) -> Sequence[int]:
@@ -58,27 +55,22 @@ def _arg_reduce(b: Builder, op: Op) -> Tensor:
     axis = axis_of(op.x, op.attrs.get("axis", 0))
     if not op.attrs.get("select_last_index"):
         return b.arg_reduce(fn, op.x, axis, keep=keep)
-    from_the_end = b.arg_reduce(fn, b.slice(op.x, {axis: _BACKWARDS}), axis, keep=keep)
-    return b.binary("sub", b.constant(op.x.shape[axis] - 1, "int64"), from_the_end)
+    backwards = b.slice(op.x, {axis: slice(None, None, -1)})
+    from_the_end = b.arg_reduce(fn, backwards, axis, keep=keep, dtype="int32")
+    return b.cast(b.binary("sub", b.constant(op.x.shape[axis] - 1, "int32"), from_the_end), "int64")
 
 
 def _top_k(b: Builder, op: Op) -> list[Tensor]:
     op.ignore("sorted")  # Without it, any order will do.
-    (count,), axis = op.values("k", 1), axis_of(op.x, op.attrs.get("axis", -1))
-    if not 0 < count <= op.x.shape[axis]:
-        raise ValueError(f"it takes {count} of {op.x.shape[axis]} values")
-    largest = bool(op.attrs.get("largest", 1))
-    return apply_relax(
-        b, lambda _, x: relax.op.topk(x, count, axis, "both", largest, "int64"), [op.x]
-    )
+    (count,), largest = op.values("k", 1), bool(op.attrs.get("largest", 1))
+    values, places = ranking.top_k(b, op.x, count, op.attrs.get("axis", -1), largest=largest)
+    return [values, b.cast(places, "int64")]
 
 
 def _scan(b: Builder, op: Op) -> Tensor:
-    (axis,), exclusive = op.values("axis", 1), bool(op.attrs.get("exclusive"))
-    axis, scan = axis_of(op.x, axis), getattr(relax.op, op.type.lower())
-    order = {axis: _BACKWARDS} if op.attrs.get("reverse") else {}
-    (result,) = apply_relax(b, lambda _, x: scan(x, axis, None, exclusive), [b.slice(op.x, order)])
-    return b.slice(result, order)
+    (axis,) = op.values("axis", 1)
+    exclusive, reverse = (bool(op.attrs.get(name)) for name in ("exclusive", "reverse"))
+    return scans.scan(b, op.type.lower(), op.x, axis, exclusive=exclusive, reverse=reverse)
 
 
 CONVERTERS: dict[str, Converter] = {

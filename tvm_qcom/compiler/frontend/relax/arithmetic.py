@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_qcom.compiler.frontend.layers import algebra, numbers, ranking
+from tvm_qcom.compiler.frontend.layers import algebra, numbers, ranking, scans
 from tvm_qcom.compiler.frontend.layers.operands import floating, known, quant_of
 from tvm_qcom.compiler.frontend.relax.op import Converter, factors, variants
 from tvm_qcom.graph import Tensor
@@ -83,13 +83,21 @@ def _arg_reduce(fn: str, b: Builder, attrs: Any, x: Tensor) -> Tensor:
 
 
 def _top_k(b: Builder, attrs: Any, x: Tensor) -> Tensor | list[Tensor]:
-    if not attrs.largest or attrs.k < 1:
-        raise NotImplementedError("it takes the least values, or all")
-    values, places = ranking.top_k(b, x, attrs.k, attrs.axis)
+    count = attrs.k if attrs.k > 0 else x.shape[attrs.axis]
+    values, places = ranking.top_k(b, x, count, attrs.axis, largest=bool(attrs.largest))
     places = b.cast(places, str(attrs.dtype))
     if attrs.ret_type == "both":
         return [values, places]
     return values if attrs.ret_type == "values" else places
+
+
+def _sorted(b: Builder, attrs: Any, x: Tensor) -> list[Tensor]:
+    return ranking.top_k(b, x, x.shape[attrs.axis], attrs.axis, largest=bool(attrs.descending))
+
+
+def _scan(fn: str, b: Builder, attrs: Any, x: Tensor) -> Tensor:
+    x = b.cast(b.reshape(x, [-1]) if attrs.axis is None else x, str(attrs.dtype or x.dtype))
+    return scans.scan(b, fn, x, attrs.axis or 0, exclusive=bool(attrs.exclusive))
 
 
 def _gamma_and_beta(b: Builder, attrs: Any, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
@@ -174,6 +182,8 @@ CONVERTERS: dict[str, Converter] = {
     **variants(_arg_reduce, {"argmax": "max", "argmin": "min"}),
     **variants(_remainder, {op: op for op in ("mod", "floor_mod")}),
     **variants(_shift, {"left_shift": "left", "right_shift": "right"}),
+    **variants(_scan, {op: op for op in ("cumprod", "cumsum")}),
+    "argsort": lambda b, attrs, x: b.cast(_sorted(b, attrs, x)[1], str(attrs.dtype)),
     "astype": lambda b, attrs, x: b.cast(x, str(attrs.dtype)),
     "clip": lambda b, _, x, low, high: b.clip(x, low, high),
     "dequantize": _dequantize,
@@ -198,6 +208,7 @@ CONVERTERS: dict[str, Converter] = {
     "nn.softmax": lambda b, attrs, x: algebra.softmax(b, x, attrs.axis),
     "nn.softplus": _softplus,
     "quantize": _quantize,
+    "sort": lambda b, attrs, x: _sorted(b, attrs, x)[0],
     "topk": _top_k,
     "variance": _variance,
 }

@@ -20,7 +20,6 @@ from tvm_qcom.compiler.frontend.relax.conversions import (
     static_shape,
 )
 from tvm_qcom.compiler.frontend.relax.op import Attributes
-from tvm_qcom.compiler.frontend.relax.scans import SCANS
 from tvm_qcom.compiler.frontend.unsupported import UNKNOWN_SHAPE, reason_for, stand_in
 from tvm_qcom.errors import InputError
 from tvm_qcom.graph import Tensor
@@ -211,7 +210,7 @@ class Reader:
         )
 
     def _legalized(self, call: relax.Call, op: str) -> Any:
-        legalize = SCANS.get(op) or call.op.get_attr("FLegalize")
+        legalize = call.op.get_attr("FLegalize")
 
         def make(bb: relax.BlockBuilder) -> relax.Expr:
             if legalize is None or (result := legalize(bb, call)).same_as(call):

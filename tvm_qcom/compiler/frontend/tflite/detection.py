@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tvm_qcom.compiler.frontend.layers.ranking import top_k
+from tvm_qcom.compiler.frontend.layers import movement
+from tvm_qcom.compiler.frontend.layers.ranking import suppress, top_k
 from tvm_qcom.compiler.frontend.tflite.op import Op, converts
-from tvm_qcom.compiler.frontend.tflite.suppression import NONE, Limits, suppress, tree_size
-from tvm_qcom.graph import Node, Tensor
-from tvm_qcom.graph.attributes import TirAttrs
+from tvm_qcom.graph import Tensor
+from tvm_qcom.graph.definitions.ordering import NO_BOX
 
 
 @converts("TOPK_V2")
@@ -18,18 +18,45 @@ def _topk_v2(op: Op) -> list[Tensor]:
     return [values, op.cast(places, op.declared[1].dtype)]
 
 
-def _suppress(op: Op, boxes: Tensor, scores: Tensor, count: int, limits: Limits) -> list[Tensor]:
-    """The scores and the places of each row's kept boxes, as one vector each."""
-    rows, size = scores.shape
-    if boxes.shape != (size, 4) or count < 1:
-        raise ValueError(f"it keeps {count} of {list(boxes.shape)} boxes with {size} scores")
-    outputs = [op.tensor((rows, count), dtype) for dtype in ("float32", "int32")]
-    attrs = TirAttrs(func=suppress(rows, size, count, limits))
-    tree = op.tensor([tree_size(size)], "float32")
-    op.append(
-        Node("tir", [boxes, scores], [*outputs, tree], attrs, op.name, label="non_max_suppression")
-    )
-    return [op.reshape(output, [-1]) for output in outputs]
+class _Limits(NamedTuple):
+    """A box needs a score above the first, and no overlap above the second."""
+
+    score: np.float32
+    overlap: np.float32
+
+
+def _just_below(limit: float) -> np.float32:
+    """Turns a test for being above a limit into one for reaching it."""
+    return np.nextafter(np.float32(limit), np.float32(-np.inf))
+
+
+class _Kept(NamedTuple):
+    """For each slot, whether a box took it. If none did, its class and its place are 0."""
+
+    found: Tensor
+    classes: Tensor
+    places: Tensor
+
+
+def _suppress(
+    op: Op,
+    boxes: Tensor,
+    scores: Tensor,
+    count: int,
+    limits: _Limits,
+    *,
+    least_slots: int,
+    any_corners: bool = False,
+) -> _Kept:
+    """Up to ``count`` boxes for each row of scores, as one list."""
+    if count < 1:
+        raise ValueError(f"it keeps {count} boxes")
+    score, overlap = (op.constant(limit, "float32") for limit in limits)
+    batches = op.with_rank(boxes, 3), op.with_rank(scores, 3)
+    kept = suppress(op, *batches, count, overlap, score, any_corners=any_corners)
+    kept = op.pad(kept, (0, 0), (0, max(least_slots - kept.shape[1], 0)), NO_BOX)
+    images, classes, places = movement.unstack(op, kept, 0)
+    return _Kept(op.binary("greater", images, NO_BOX), op.clip(classes, 0), op.clip(places, 0))
 
 
 def _count(op: Op, found: Tensor, dtype: str, *, keep: bool) -> Tensor:
@@ -47,15 +74,12 @@ def _non_max_suppression(op: Op) -> list[Tensor]:
     with_scores = op.kind.endswith("5")
     if with_scores and op.known(5).item() > 0:
         raise NotImplementedError("it is soft")
-    a, b = op.split(op.x, [2, 4], 1)
-    boxes = op.concat([op.binary("minimum", a, b), op.binary("maximum", a, b)], 1)
-    score = np.nextafter(np.float32(max(op.known(4).item(), NONE)), np.float32(np.inf))
-    overlap = np.nextafter(np.float32(op.known(3).item()), np.float32(-1))
-    limits = Limits(least_score=float(score), most_overlap=float(overlap))
-    scores = op.reshape(op.inputs[1], (1, -1))
-    best, places = _suppress(op, boxes, scores, op.numbers(2)[0], limits)
-    found = op.binary("greater", best, NONE)
-    scored = [_or_zero(op, found, best)] if with_scores else []
+    limits = _Limits(np.float32(op.known(4).item()), _just_below(op.known(3).item()))
+    scores, count = op.reshape(op.inputs[1], [-1]), op.numbers(2)[0]
+    found, _, places = _suppress(
+        op, op.x, scores, count, limits, least_slots=count, any_corners=True
+    )
+    scored = [_or_zero(op, found, op.gather(scores, places, 0))] if with_scores else []
     return [places, *scored, _count(op, found, "int32", keep=False)]
 
 
@@ -71,35 +95,35 @@ def _decode_boxes(op: Op, options: dict[str, Any]) -> Tensor:
 
 
 class _Detections(NamedTuple):
-    """For each, its best score and its box; and a row of classes, with their scores."""
+    """For each slot, whether a box took it, and which; and a row of classes, with their scores."""
 
-    best: Tensor
+    found: Tensor
     places: Tensor
     classes: Tensor
     scores: Tensor
 
 
 def _best_of_each_class(
-    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: Limits
+    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: _Limits
 ) -> _Detections:
-    count = options["max_detections"]
+    count, scores = options["max_detections"], op.real(op.transpose(scores, (1, 0)))
     each = min(options.get("detections_per_class", 100), count)
-    best, places = _suppress(op, boxes, op.real(op.transpose(scores, (1, 0))), each, limits)
-    spare = max(count - best.size, 0)
-    best, order = top_k(op, op.pad(best, [0], [spare], NONE), count)
-    column = (count, 1)
-    classes = op.reshape(op.binary("floor_div", order, each), column)
-    return _Detections(best, op.gather(places, order, 0), classes, op.reshape(best, column))
+    kept = _suppress(op, boxes, scores, each, limits, least_slots=count)
+    flat = op.binary("add", op.binary("mul", kept.classes, scores.shape[1]), kept.places)
+    values = op.gather(op.reshape(scores, [-1]), flat, 0)
+    best, order = top_k(op, op.select(kept.found, values, op.constant(-np.inf, "float32")), count)
+    found, classes, places = (op.gather(x, order, 0) for x in kept)
+    return _Detections(found, places, *(op.reshape(x, (count, 1)) for x in (classes, best)))
 
 
 def _best_of_any_class(
-    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: Limits
+    op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: _Limits
 ) -> _Detections:
-    tops = op.reshape(op.real(op.reduce("max", scores, [1])), (1, -1))
-    best, places = _suppress(op, boxes, tops, options["max_detections"], limits)
+    count, tops = options["max_detections"], op.real(op.reduce("max", scores, [1], keep=False))
+    found, _, places = _suppress(op, boxes, tops, count, limits, least_slots=count)
     kept = op.real(op.gather(scores, places, 0))
     values, classes = top_k(op, kept, min(options["max_classes_per_detection"], kept.shape[1]))
-    return _Detections(best, places, classes, values)
+    return _Detections(found, places, classes, values)
 
 
 @converts("TFLite_Detection_PostProcess")
@@ -110,9 +134,10 @@ def _detection_post_process(op: Op) -> list[Tensor]:
     scores = op.slice(scores, {1: slice(-options["num_classes"], None)})
     boxes, regular = _decode_boxes(op, options), options.get("use_regular_nms")
     choose = _best_of_each_class if regular else _best_of_any_class
-    limits = Limits(float(options["nms_score_threshold"]), float(options["nms_iou_threshold"]))
-    best, places, classes, values = choose(op, boxes, scores, options, limits)
-    found = op.binary("greater", best, NONE)
+    limits = _Limits(
+        _just_below(options["nms_score_threshold"]), np.float32(options["nms_iou_threshold"])
+    )
+    found, places, classes, values = choose(op, boxes, scores, options, limits)
     (count, used), per_box = values.shape, options["max_classes_per_detection"]
 
     def laid_out(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 from tvm import te
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers import algebra
+from tvm_qcom.compiler.frontend.layers import algebra, scans
 from tvm_qcom.compiler.frontend.tflite import lookups
 from tvm_qcom.compiler.frontend.tflite.op import Op, converts, is_quantized
 from tvm_qcom.graph import Tensor, transcendental
@@ -37,6 +37,15 @@ def _arg_reduce(op: Op) -> Tensor:
     axis = axis_of(x, op.numbers(1)[0])
     output = op.tensor(x.shape[:axis] + x.shape[axis + 1 :], op.out.dtype)
     return op.emit("arg_reduce", [x], output, fn=op.kind.removeprefix("ARG_").lower(), axis=axis)
+
+
+@converts("CUMSUM")
+def _cumsum(op: Op) -> Tensor:
+    if is_quantized(op.x):
+        raise NotImplementedError("its values are quantized")
+    options = op.options("Cumsum")
+    exclusive, reverse = bool(options.Exclusive()), bool(options.Reverse())
+    return scans.scan(op, "cumsum", op.x, op.numbers(1)[0], exclusive=exclusive, reverse=reverse)
 
 
 @converts("BUCKETIZE")

@@ -180,8 +180,7 @@ def _sort(op: Op) -> Tensor:
     if order not in ("less", "greater"):
         raise NotImplementedError("its body is neither < nor >")
     axis = options.Dimension() % len(x.shape)
-    descending = ranking.top_k(op, x, x.shape[axis], axis)[0]
-    return descending if order == "greater" else op.slice(descending, {axis: slice(None, None, -1)})
+    return ranking.top_k(op, x, x.shape[axis], axis, largest=order == "greater")[0]
 
 
 def _accept_precision(op: Op) -> None:

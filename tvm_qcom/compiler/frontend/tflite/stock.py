@@ -29,7 +29,6 @@ _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 FORMS = {
     "BITWISE_XOR": Form(_INTEGERS, (), most_inputs=2),
     "HASHTABLE_LOOKUP": Form(("float32", "int32"), (), most_inputs=3),
-    "CUMSUM": Form(("float32", "int32", "int64"), ("exclusive",), most_inputs=2),
 }
 
 

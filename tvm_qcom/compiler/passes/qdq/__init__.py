@@ -49,7 +49,7 @@ class _Folder:
         elif output.dtype == "float32" and (moved := self._moved(node)):
             forms.held[output] = moved
             self.b.nodes.append(Node("dequantize", [moved], [output], name=node.name))
-        elif node.op == "arg_reduce" and (x := forms.activation(node.inputs[0])):
+        elif node.op in ("arg_reduce", "top_k") and (x := forms.activation(node.inputs[0])):
             self.b.nodes.append(replace(node, inputs=[x]))
         elif node.op_def.is_product and (factors := forms.factors(node)):
             self._deliver(self._summed_in_integers(node, *factors), node, count)
