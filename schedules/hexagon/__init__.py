@@ -5,9 +5,19 @@ from functools import partial
 from tvm_qcom.graph import Graph
 from tvm_qcom.graph.rewrite import Pass, run_passes
 from tvm_qcom.schedules.family import Tuner, assign, choose_knobs
-from tvm_qcom.schedules.hexagon import conv, depthwise, generic, hmx, movement, qfloat, tied_lookup
+from tvm_qcom.schedules.hexagon import (
+    blocks,
+    conv,
+    depthwise,
+    generic,
+    hmx,
+    movement,
+    qfloat,
+    tied_lookup,
+)
 from tvm_qcom.schedules.hexagon.assignment import Assignments
 from tvm_qcom.schedules.hexagon.bands import BandedProgram
+from tvm_qcom.schedules.hexagon.blocks.splitting import split_products
 from tvm_qcom.schedules.hexagon.conv.special.few_outputs import FewOutputs
 from tvm_qcom.schedules.hexagon.elementwise import (
     check,
@@ -66,6 +76,8 @@ FAMILIES: list[AnyHexagonFamily] = [
     bilinear_float.BilinearFloat(),
     resample.Resample(),
     frame.CameraFrame(),
+    blocks.BlockProduct(),
+    blocks.BlockLookup(),
     *halfwords.FAMILIES,
     *qfloat.FAMILIES,
 ]
@@ -82,6 +94,7 @@ def lower(
     passes: list[Pass] = [
         # These bring nodes into the forms that the families take.
         transposed_conv.split_phases,
+        split_products,
         tied_lookup.convert_items,
         partial(qfloat.prepare, target=target, precision=precision),
         shuffles.gather_shuffles,

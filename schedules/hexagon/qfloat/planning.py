@@ -81,6 +81,8 @@ class _Planner:
                 self._keep_check(node)
             elif node.op == "attention":
                 self._plan_attention(node)
+            elif node.op == "block_dense":
+                self._plan_block_product(node)
             elif isinstance(node.attrs, TirAttrs) and _has_unguarded_vectors(node.attrs.func):
                 self._plan_vector_loops(node)
             elif family := self._family_of(node):
@@ -155,6 +157,12 @@ class _Planner:
         y, operands = node.output, [self._bound_in_own_type(tensor) for tensor in node.inputs]
         is_coarse = self.precision == "fp16" or y.dtype == "float16" or y in self.coarse
         self.bounds[y] = plan_attention(node, operands, self.versions, is_coarse=is_coarse)
+
+    def _plan_block_product(self, node: Node) -> None:
+        """It sums integers, and needs a check only so that its result has a bound."""
+        if self._result_bound(node) > _ROOMY and node not in self.before_nan_tests:
+            self._bound_operands(node)
+        self._plan_other(node)
 
     def _plan_vector_loops(self, node: Node) -> None:
         """A user's PrimFunc. LLVM makes plain qfloat of the floats in its vectorized loops."""
