@@ -45,6 +45,7 @@ from tvm_qcom.schedules.hexagon.rewrites import (
     transposed_conv,
 )
 from tvm_qcom.schedules.hexagon.scan import Scan
+from tvm_qcom.schedules.hexagon.score_tiles.chain import join_chains
 from tvm_qcom.targets import Target
 
 FAMILIES: list[AnyHexagonFamily] = [
@@ -107,6 +108,7 @@ def lower(
         assignments.assign_families,
         assignments.absorb_readers,
         assignments.fit_outputs,
+        join_chains,
     ]
     graph = run_passes(graph, passes)
     choices = {

@@ -18,7 +18,7 @@ from tvm_qcom.schedules.hexagon.bands.chain import Band, Chain, Rows, find_chain
 from tvm_qcom.schedules.hexagon.bands.cost import choose_bands
 from tvm_qcom.schedules.hexagon.family import Destination
 from tvm_qcom.schedules.hexagon.layout import Layout, Padded, vector_rows
-from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.score_tiles import TiledProgram
 from tvm_qcom.schedules.program import Buffer, Space
 from tvm_qcom.targets import Target
 
@@ -35,7 +35,7 @@ class _Part(NamedTuple):
     rows: Rows
 
 
-class BandedProgram(HexagonProgram):
+class BandedProgram(TiledProgram):
     """Lowers the nodes of a chain together, in the place of its last.
 
     Each band is lowered as a small layer of its own. The buffers of its outer inputs and of its
