@@ -57,6 +57,8 @@ class Tensor:
     levels: Levels | None = field(default=None, repr=False)
     """Set on floats that were dequantized from 8 bits, so that a backend may store them as bytes.
     For a constant it is only a hint, since a pass may have changed the data since."""
+    example: int | None = field(default=None, repr=False)
+    """Set on an integer input for which the model would refuse noise: a value that it takes."""
 
     @property
     def size(self) -> int:

@@ -91,12 +91,14 @@ def read_inputs(
 
 
 def random_inputs(ports: Sequence[Any], seed: int = 0) -> list[np.ndarray]:
-    """Seeded noise. Integers that may be indices or masks are 0 or 1."""
+    """Seeded noise. Integers that may be indices or masks are 0 or 1, or a tensor's ``example``."""
     rng = np.random.default_rng(seed)
     arrays = []
     for port in ports:
         dtype = np.dtype(port.dtype)
-        if dtype.kind == "f":
+        if (example := getattr(port, "example", None)) is not None:
+            values = np.full(port.shape, example)
+        elif dtype.kind == "f":
             values = rng.random(port.shape)
         elif dtype.kind in "iu" and dtype.itemsize <= 2:
             values = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, port.shape)

@@ -7,6 +7,9 @@ import pytest
 
 import tvm_qcom
 from tests.helpers.onnx_models import Net, checked_graph, reference, saved
+from tvm_qcom.compiler import frontend
+from tvm_qcom.compiler.frontend.onnx import from_onnx
+from tvm_qcom.tools import samples
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -70,6 +73,15 @@ def test_group_query_attention():
     add_grouped(net, 4, [4], 0, total=4, scale=0.1, local_window_size=2)
     add_grouped(net, 1, [6], 5, total=6, extra=(None, None, None, net.input(1, 4, 1, 6)))
     assert count(checked_graph(net), "attention") == 4
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_the_noise_of_verify_has_lengths_that_onnx_runtime_takes(tokens):
+    net = Net()
+    add_grouped(net, tokens, [tokens] * 2, 6)
+    ports = frontend.load(from_onnx(net.model())).inputs
+    net.feeds = dict(zip(net.feeds, samples.random_inputs(ports), strict=True))
+    checked_graph(net)
 
 
 @pytest.mark.parametrize("target", ["hexagon", pytest.param("adreno", marks=pytest.mark.long)])

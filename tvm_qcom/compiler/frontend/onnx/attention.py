@@ -149,6 +149,9 @@ def _group_query_attention(b: Builder, op: Op) -> list[Tensor]:
     pasts, (last, total), queries = op.inputs[3:5], op.inputs[5:7], query.shape[1]
     known_total = 0 if total.data is None else total.data.item()
     capacity = max(pasts[0].shape[2] if pasts[0] else 0, known_total, queries)
+    # The two lengths must agree. A prompt starts a sequence, and one token fills the cache.
+    length = known_total or (queries if queries > 1 else capacity)
+    last.example, total.example = length - 1, length
     message = (
         f"{b.name!r} (GroupQueryAttention) was given a sequence longer than its cache of "
         f"{capacity}. Give the past keys and values a longer shape."
