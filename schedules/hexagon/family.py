@@ -8,6 +8,7 @@ neither the passes nor other families need to know which family it is. In the or
 ``fit_output``   after fusion: should it store its output differently, for these readers?
 ``band_role``    before lowering: can it be run a band of rows at a time?
 ``destination``  while its producer is being lowered: where would it copy this input to?
+``takes_view``   while a slice or a transpose is being lowered: can it do without that copy?
 
 The first three give their answers as nodes, whose ``fusion`` holds the decision.
 """
@@ -21,6 +22,7 @@ import numpy as np
 from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.schedules.family import Family, KnobsT
 from tvm_qcom.schedules.hexagon.layout import Padded
+from tvm_qcom.schedules.hexagon.views import View
 from tvm_qcom.schedules.program import Buffer
 
 if TYPE_CHECKING:
@@ -76,6 +78,10 @@ class HexagonFamily(Family[KnobsT, "HexagonProgram"]):
         ``lower`` that no copy is needed.
         """
         return None
+
+    def takes_view(self, node: Node, tensor: Tensor, view: View, program: "HexagonProgram") -> bool:
+        """Whether ``lower`` reads an input as it is, if ``program.layout`` gives this for it."""
+        return False
 
 
 AnyHexagonFamily = HexagonFamily[Any]

@@ -12,7 +12,7 @@ import numpy as np
 from tvm_qcom.graph import Node, Tensor, sampling
 from tvm_qcom.graph.attributes import AxisAttrs, PadAttrs, ResizeAttrs, SliceAttrs, TransposeAttrs
 from tvm_qcom.schedules.family import NoKnobs
-from tvm_qcom.schedules.hexagon import moves
+from tvm_qcom.schedules.hexagon import moves, views
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.family import Destination, HexagonFamily
 from tvm_qcom.schedules.hexagon.layout import Padded, plain
@@ -218,5 +218,11 @@ class Move(HexagonFamily[NoKnobs]):
             return None
         return _part_of_concat(node, tensor, program)
 
+    def takes_view(
+        self, node: Node, tensor: Tensor, view: views.View, program: HexagonProgram
+    ) -> bool:
+        return views.passed_on(node, view, program) is not None
+
     def lower(self, node: Node, knobs: NoKnobs, program: HexagonProgram) -> None:
-        self._LOWERINGS[node.op](node, program)
+        if not views.try_view(node, program):
+            self._LOWERINGS[node.op](node, program)

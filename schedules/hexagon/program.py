@@ -22,6 +22,8 @@ class HexagonProgram(Program[Layout]):
     def __init__(self, graph: Graph, target: Target, precision: str) -> None:
         self._placed: dict[Tensor, Held] = {}
         self.adaptables: dict[Launch, Adaptable] = {}
+        self.consumers = graph.consumers()
+        """Unlike ``readers``, these do not see through a check."""
         super().__init__(graph, target, precision)
 
     def plain(self, tensor: Tensor) -> Padded:

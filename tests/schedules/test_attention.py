@@ -13,6 +13,7 @@ from tvm_qcom import targets
 from tvm_qcom.compiler import passes, stages
 from tvm_qcom.compiler.frontend.layers import rotary
 from tvm_qcom.device.network import Network
+from tvm_qcom.graph.attention import attend
 
 TARGETS = ("hexagon", "adreno")
 
@@ -103,6 +104,18 @@ def test_masks_and_nans(target):
                     run(place, array)
             else:
                 assert np.isnan(run(place, array)).any()
+
+
+def test_keys_and_values_are_read_where_they_lie():
+    """As Whisper's decoder has them: layers, then positions, then the heads of both."""
+    f = Formulas()
+    query, audio = (f.rng.standard_normal(s, "float32") for s in ((2, 2, 1, 32), (2, 2, 45, 128)))
+    b, expected_heads = f.b, audio[1].reshape(2, 45, 4, 32).swapaxes(1, 2)
+    layer = b.reshape(b.slice(f.input(audio), {0: slice(1, 2)}), (2, 45, 4, 32))
+    keys, values = (b.transpose(half, (0, 2, 1, 3)) for half in b.split(layer, [2, 4], 2))
+    expected = attention.reference(query, *np.split(expected_heads, 2, 1), 0.2)
+    f.expect(attend(b, f.input(query), keys, values, 0.2), expected, atol=3e-6)
+    assert [op["op"] for op in f.check("hexagon").ops if op["steps"]] == ["attention"]
 
 
 def test_a_prompt_is_tested_and_may_outgrow_the_integers():

@@ -29,6 +29,7 @@ from tvm_qcom.schedules.hexagon.qfloat.attention.tile import Operands, Results, 
 from tvm_qcom.schedules.hexagon.qfloat.family import FloatFamily, whole
 from tvm_qcom.schedules.hexagon.qfloat.loops import axes_of
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
+from tvm_qcom.schedules.hexagon.views import View
 from tvm_qcom.schedules.program import Buffer, Kernel, Role
 from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
@@ -67,6 +68,14 @@ class Attention(FloatFamily[Knobs]):
         prefetch = is_cold and spec.sizes.rows <= MOST_ROWS
         return [Knobs(rows, fetch) for rows in ranked for fetch in (prefetch, not prefetch)]
 
+    def takes_view(self, node: Node, tensor: Tensor, view: View, program: HexagonProgram) -> bool:
+        """Keys and values that are read only a few times are not worth a copy."""
+        query, keys, _, *others = node.inputs
+        if tensor in (query, *others) or (tensor is keys and _transposes_keys(node)):
+            return False
+        has_rows = view.steps[-1] == tensor.itemsize and min(view.steps) >= 0
+        return has_rows and view.start % VECTOR == 0 and _has_few_reads(node)
+
     def lower(self, node: Node, knobs: Knobs, program: HexagonProgram) -> None:
         query, keys, values, mask, position = node.inputs
         if _transposes_keys(node):
@@ -79,11 +88,16 @@ class Attention(FloatFamily[Knobs]):
         value_buffer = program.read(values, value_layout)
         spec = _describe(node, key_layout, value_layout)
         spec = spec._replace(rows=knobs.rows, prefetch=knobs.prefetch)
+        offsets = [
+            each.start if isinstance(each, View) else 0 for each in (key_layout, value_layout)
+        ]
+        starts = program.constant(np.array(offsets, np.int32) // VECTOR)
         position_buffer = program.read(position, plain(position))
         reads = [
             program.read(query, whole(query)),
             key_buffer,
             value_buffer,
+            starts,
             program.read(mask, whole(mask)),
             position_buffer,
             program.constant(lane_table(spec.dtype)),
@@ -91,7 +105,7 @@ class Attention(FloatFamily[Knobs]):
         row_fault, operand_fault = _faults(node, program)
         if spec.in_integers:
             packed = Buffer(spec.heads * packing.Packed.of(spec).end * VECTOR)
-            unpacked = [key_buffer, value_buffer, position_buffer]
+            unpacked = [key_buffer, value_buffer, starts, position_buffer]
             program.launch(Kernel(packing.pack, spec), unpacked, [packed, operand_fault])
             reads.append(packed)
         writes = [program.write(node.output, whole(node.output)), row_fault, operand_fault]
@@ -131,12 +145,13 @@ def _describe(node: Node, key_layout: Padded, value_layout: Padded) -> Spec:
         sizes,
         replace(attrs, transposed_keys=attrs.transposed_keys or _transposes_keys(node)),
         keys.dtype,
-        keys=Steps(*key_layout.strides(keys.itemsize)[1:3]),
-        values=Steps(*value_layout.strides(keys.itemsize)[1:3]),
+        keys=Steps(*key_layout.strides(keys.itemsize)[:3]),
+        values=Steps(*value_layout.strides(keys.itemsize)[:3]),
         mask=(by_sequence, by_head, by_query) if has_mask(node) else None,
         position_step=None if sees_all else position.itemsize * len(position.shape),
         is_cached=position.data is None,
         tests_operands=plan.arithmetic is not Arithmetic.QFLOAT,
+        has_views=isinstance(key_layout, View) or isinstance(value_layout, View),
     )
 
 

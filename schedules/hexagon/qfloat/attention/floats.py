@@ -46,8 +46,8 @@ class FloatTask:
 
     def run(self) -> None:
         tile, spec, places = self.tile, self.spec, self.tile.places
-        keys = Matrix.of_keys(self.b, spec, tile.operands.keys, tile.head, tile.keys)
-        values = Matrix.of_values(self.b, spec, tile.operands.values, tile.head, tile.keys)
+        buffers = tile.operands.keys, tile.operands.values, tile.operands.starts
+        keys, values = Matrix.keys_and_values(self.b, spec, buffers, tile.head, tile.keys)
         self._fetch(keys, 0, 0, spec.score_tile().columns if spec.attrs.transposed_keys else None)
         self._scale_queries()
         if spec.attrs.transposed_keys:

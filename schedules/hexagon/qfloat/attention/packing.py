@@ -77,16 +77,14 @@ def factor_and_unit(floats: Floats, squares: Expr) -> tuple[Expr, Expr]:
 def pack(spec: Spec) -> Any:
     """The keys are transposed. Only a float16 cache has no bound, and so is tested."""
     b, sizes = Builder(), spec.sizes
-    keys, values, position, result, fault = b.buffers(
-        "keys", "values", "position", "packed", "operand_fault"
-    )
+    operands = b.buffers("keys", "values", "starts")
+    position, result, fault = b.buffers("position", "packed", "operand_fault")
     with b.tasks(spec.heads) as head:
         used: Expr = spec.packed_keys
         if spec.position_step is not None:
             first = load_position(b, spec, position, b.divmod(head, sizes.key_heads)[0])
             used = b.clamp(first + sizes.queries, 1, spec.packed_keys)
-        key_matrix = Matrix.of_keys(b, spec, keys, head, used)
-        value_matrix = Matrix.of_values(b, spec, values, head, used)
+        key_matrix, value_matrix = Matrix.keys_and_values(b, spec, operands, head, used)
         task = _Task(b, spec, result, head)
         task.pack_keys(key_matrix, then=value_matrix)
         task.pack_values(value_matrix)

@@ -31,8 +31,9 @@ _TASK_PACKETS = 250
 
 
 class Steps(NamedTuple):
-    """The bytes from one head's matrix to the next, and from one of its rows to the next."""
+    """The bytes from one sequence's matrices to the next, from one head's, and from one row."""
 
+    sequence: int
     head: int
     row: int
 
@@ -52,6 +53,8 @@ class Spec(NamedTuple):
     is_cached: bool
     """Whether the position arrives at run time."""
     tests_operands: bool
+    has_views: bool
+    """Whether the keys and the values may start within their buffers."""
     rows: int = 1
     """The queries of a task."""
     prefetch: bool = False

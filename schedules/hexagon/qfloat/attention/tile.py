@@ -29,6 +29,8 @@ class Operands(NamedTuple):
     query: Any
     keys: Any
     values: Any
+    starts: Any
+    """For those two, in vectors."""
     mask: Any
     position: Any
     table: Any
