@@ -162,4 +162,5 @@ def test_a_token_costs_only_the_positions_in_use():
             for position in (20, 511)
         )
     assert short < 3300
+    assert f"position that it holds adds {9 * 2 * 64:,} to a call" in library.report["notes"][0]
     assert 9 * 512 * 2 * 64 / long > 24

@@ -5,9 +5,10 @@ import functools
 from tvm_qcom.compiler.passes.activations import fuse_activations
 from tvm_qcom.compiler.passes.attention import fuse_attention
 from tvm_qcom.compiler.passes.batch_norms import fold_batch_norms
-from tvm_qcom.compiler.passes.caches import keep_stale_rows
+from tvm_qcom.compiler.passes.caches import keep_stale_rows, note_cached_macs
 from tvm_qcom.compiler.passes.checks import insert_checks
 from tvm_qcom.compiler.passes.clamps import fuse_clamps
+from tvm_qcom.compiler.passes.class_tokens import keep_read_tokens
 from tvm_qcom.compiler.passes.constants import fold_constants
 from tvm_qcom.compiler.passes.epilogues import fuse_epilogues
 from tvm_qcom.compiler.passes.identities import drop_identities
@@ -35,9 +36,11 @@ PASSES: list[Pass] = [
     fuse_epilogues,
     fuse_clamps,
     make_tables,
+    keep_read_tokens,
     drop_identities,
     absorb_padding,
     insert_checks,
+    note_cached_macs,
 ]
 """In order."""
 

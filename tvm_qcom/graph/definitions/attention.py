@@ -64,6 +64,11 @@ def count_macs(node: Node) -> int:
     return pairs * sizes.key_heads * sizes.group * (sizes.depth + sizes.channels)
 
 
+def macs_per_position(node: Node) -> int:
+    """What one more key adds, if every query sees it."""
+    return math.prod(node.inputs[0].shape[:3]) * (node.inputs[0].shape[3] + node.output.shape[3])
+
+
 def attention(
     scope: Scope, query: Stage, keys: Stage, values: Stage, mask: Stage, position: Stage
 ) -> Stage:
