@@ -35,6 +35,7 @@ from tvm_qcom.schedules.hexagon.indexed import gather, scatter
 from tvm_qcom.schedules.hexagon.ordering.suppression import Suppress
 from tvm_qcom.schedules.hexagon.ordering.top_k import TopK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
+from tvm_qcom.schedules.hexagon.qfloat.gates import mark_gates
 from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
 from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float, frame, resample
 from tvm_qcom.schedules.hexagon.rewrites import (
@@ -98,6 +99,7 @@ def lower(
         split_products,
         tied_lookup.convert_items,
         partial(qfloat.prepare, target=target, precision=precision),
+        mark_gates,
         shuffles.gather_shuffles,
         gathers.shape_gathers,
         segmentation.resize_in_planes,

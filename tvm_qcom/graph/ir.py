@@ -163,6 +163,8 @@ class FloatPlan(NamedTuple):
     arithmetic: Arithmetic = Arithmetic.SPECIALS
     overflow: str | None = None
     """The error for a float16 result that is out of range, if one can be."""
+    is_gate: bool = False
+    """Whether it is a gate's product, whose readers only take it rounded to 8 bits."""
 
 
 class FloatNeeds(NamedTuple):

@@ -143,22 +143,21 @@ class _Entry:
         return layer.down.multiply(b, b.binary("mul", b.unary("silu", gate), up))
 
     def _heads(self, layer: Layer, x: Tensor) -> list[Tensor]:
-        """The queries, keys and values, as [1, tokens, heads, channels]."""
+        """The rotated queries and keys, and the values, as [1, tokens, heads, channels]."""
         b, config, x = self.b, self.config, self._norm(x, layer.attention_norm)
         shape = (1, self.count, -1, config.head_size)
         parts = [b.reshape(each.multiply(b, x), shape) for each in layer.projections]
         ends = itertools.accumulate([config.heads, config.key_heads, config.key_heads])
-        return b.split(parts[0], list(ends), 2) if len(parts) == 1 else parts
+        query, key, value = b.split(parts[0], list(ends), 2) if len(parts) == 1 else parts
+        if layer.head_norms:
+            query, key = map(self._norm, (query, key), layer.head_norms)
+        b.name = f"{layer.name}.rope"
+        return [*(rotary.rotate(b, heads, self.cos, self.sin) for heads in (query, key)), value]
 
     def _attention(self, layer: Layer, x: Tensor) -> Tensor:
         """Its result before the output's projection, as [tokens, channels of all heads]."""
         b, config = self.b, self.config
         query, key, value = self._heads(layer, x)
-        if layer.head_norms:
-            query, key = map(self._norm, (query, key), layer.head_norms)
-        b.name = f"{layer.name}.rope"
-        query, key = (rotary.rotate(b, heads, self.cos, self.sin) for heads in (query, key))
-
         b.name = f"{layer.name}.attention"
         shapes = cache_shapes(1, config.key_heads, self.capacity, config.head_size)
         names = (f"{layer.name}.{part}" for part in Cache._fields)

@@ -1,9 +1,7 @@
 """A smooth function of floats whose result is quantized to 8 bits, such as a transformer's GELU.
 
 The float function takes about 45 packets a vector, for digits that the quantization then drops.
-Here the two are one curve, in 16-bit fixed point. Its operand is clamped to the range in which the
-level changes, and becomes a 16-bit *place* in that range. The top 5 bits pick one of 32 parabolas,
-whose coefficients ``vlut16`` looks up, and the others say where on it.
+Here the two are one curve of ``parabolas``, over the range in which the level changes.
 
 The curve is tried on every place at compile time, and is used only if it is within ``_TOLERANCE``
 of the function. So a result is the float function's, or one level off if that is close to a tie.
@@ -21,22 +19,12 @@ from tvm_qcom.graph.function_traits import Trait, has_trait
 from tvm_qcom.graph.ir import Arithmetic
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.flat import Plan, Step
-from tvm_qcom.schedules.hexagon.lanes import load_vectors
-from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Floats
-from tvm_qcom.schedules.hexagon.requantize import splats
+from tvm_qcom.schedules.hexagon.qfloat import parabolas
 
 _TOLERANCE = 1 / 16
 """In levels."""
-_PLACES, _PIECES = 2**16, 32
-_PIECE_BITS = 11
-"""The bits of a place that lie within one piece."""
 _LEVEL_BITS = 6
 """The bits of fraction of a level, which leave room for the levels from -512 to 511."""
-_FIRST_PLACE = 1.5 * 2**19
-"""A float near this has 4 bits of fraction, so the bits above those are a whole place."""
-_FRACTION_BITS = 4
-_SPARE_PLACES = 2
-"""At each end, so that a rounding error cannot carry a place around."""
 _OPERANDS = np.geomspace(2.0**-12, 2.0**126, 9000)
 """Where the range is searched for, with either sign, in steps of 1%."""
 
@@ -46,28 +34,12 @@ class Parabolas(NamedTuple):
     packets: int = 24
 
     def start(self, b: Builder, constants: Any) -> Step:
-        *tables, low, high, gain, offset = load_vectors(b, constants, 7)
-        floats, signs = Floats(b), b.splat(np.iinfo(np.int16).min, "int16")
+        curve = parabolas.Curve(b, constants)
         narrow = b.vasrhbrndsat if self.dtype == "int8" else b.vasrhubrndsat
 
-        def places(even: Expr, odd: Expr) -> Expr:
-            clamped = (floats.min(floats.max(x, low), high) for x in (odd, even))
-            return b.vasrwh(*(floats.mul_add(x, gain, offset) for x in clamped), _FRACTION_BITS)
-
         def step(x: Sequence[Expr]) -> Sequence[Expr]:
-            even, odd = places(x[0], x[2]), places(x[1], x[3])
-            pieces = b.vlsrb(b.vshuffob(odd, even), _PIECE_BITS - 8)
-            found = (
-                b.halves(b.vlutvwh_oracci(b.vlutvwhi(pieces, table, 0), pieces, table, 1))
-                for table in tables
-            )
-            levels = []
-            for place, (value, *others) in zip((even, odd), zip(*found, strict=True), strict=True):
-                within = b.vxor(b.vaslh(place, 16 - _PIECE_BITS), signs)
-                for coefficient in others:
-                    value = b.vaddhsat(b.vmpyhvsrs(value, within), coefficient)
-                levels.append(value)
-            return [b.vdealb(b.vdealb(narrow(levels[1], levels[0], _LEVEL_BITS)))]
+            even, odd = curve.values(list(map(curve.raised, x)))
+            return [b.vdealb(b.vdealb(narrow(odd, even, _LEVEL_BITS)))]
 
         return step
 
@@ -96,27 +68,15 @@ def _fit(attrs: UnaryAttrs, scale: float, zero_point: int, dtype: str) -> np.nda
 
     if (changing := _changing_range(lambda x: levels(x).clip(*ends))) is None:
         return None
-    low, high = changing
-    gain = np.float32((_PLACES - 2 * _SPARE_PLACES) / (high - low))
-    offset = np.float32(_FIRST_PLACE + _SPARE_PLACES - low * gain)
-    places = np.arange(_PLACES + 1).astype(float)
-    edges = levels((places + _FIRST_PLACE - float(offset)) / float(gain))
-    middles = ((edges[:-1] + edges[1:]) / 2).reshape(_PIECES, -1)
-    if abs(offset) > 2 * _FIRST_PLACE or not (np.abs(middles) < 2 ** (15 - _LEVEL_BITS) - 1).all():
+    operands = parabolas.Range(*changing)
+    edges, most = levels(operands.edges()), 2 ** (15 - _LEVEL_BITS) - 1
+    if not operands.is_usable or not (np.abs(parabolas.middles(edges)) < most).all():
         return None
-    within = np.linspace(-1, 1, middles.shape[1], endpoint=False)
-    fitted = np.rint(np.polyfit(within, middles.T, 2) * 2**_LEVEL_BITS)
-    values = fitted[0, :, None]
-    for coefficient in fitted[1:]:
-        values = np.floor(values * within + 0.5) + coefficient[:, None]
-    ours = (values.ravel() / 2**_LEVEL_BITS).clip(*ends)
+    fitted = parabolas.fit(edges * 2**_LEVEL_BITS)
+    ours = (parabolas.evaluate(fitted) / 2**_LEVEL_BITS).clip(*ends)
     if max(np.abs(ours - side.clip(*ends)).max() for side in (edges[:-1], edges[1:])) > _TOLERANCE:
         return None
-    # ``vlut16`` finds entry i in the even halfword of word i.
-    tables = (fitted.astype(np.int32) & 0xFFFF).astype(np.int32)
-    return np.concatenate(
-        [tables, splats(np.array([low, high, gain, offset]).astype(np.float32).view(np.int32))]
-    )
+    return operands.constants(fitted)
 
 
 def _changing_range(levels: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float] | None:

@@ -17,7 +17,7 @@ from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Knobs, Limit, Plan, Step
 from tvm_qcom.schedules.hexagon.faults import GREATEST_FLOAT16
 from tvm_qcom.schedules.hexagon.lanes import resize_items, shuffle
-from tvm_qcom.schedules.hexagon.qfloat import curves, functions, scaled_sums
+from tvm_qcom.schedules.hexagon.qfloat import curves, functions, gates, scaled_sums
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import Bounds, Floats
 from tvm_qcom.schedules.hexagon.qfloat.family import FLOATS, FloatFamily, clamp_of, floats_for
 from tvm_qcom.schedules.hexagon.qfloat.fixed import Fixed
@@ -96,10 +96,14 @@ class Elementwise(FloatFamily[Knobs], Flat):
         return None if fn in known else f"no vector schedule for {fn} on floats"
 
     def absorb(self, node: Node, reader: Node) -> Node | None:
-        merged = replace(node, outputs=reader.outputs)
-        return merged if reader.op == "quantize" and curves.plan(merged) else None
+        if reader.op == "quantize" and not node.fusion.epilogue:
+            merged = replace(node, outputs=reader.outputs)
+            return merged if curves.plan(merged) else None
+        return gates.absorb(node, reader)
 
     def plan(self, node: Node) -> Plan:
+        if node.fusion.epilogue:
+            return gates.plan(node)
         if node.output.quant and (quantized := curves.plan(node)):
             return quantized
         fn, operands, arithmetic = node.fn, node.inputs, node.fusion.floats.arithmetic

@@ -18,7 +18,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvm_qcom.graph import Graph, Node, Tensor, overflow
-from tvm_qcom.graph.attributes import AxisAttrs, BlockAttrs, TirAttrs, UpdateAttrs
+from tvm_qcom.graph.attributes import AxisAttrs, BlockAttrs, CheckAttrs, TirAttrs, UpdateAttrs
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.evaluate import evaluate
 from tvm_qcom.graph.functions import DIVISIONS, is_float_expr
@@ -36,7 +36,22 @@ def insert_checks(graph: Graph) -> Graph:
         b.nodes.append(replace(node, inputs=list(inputs.values())))
         if node.op_def.is_product and overflow.can_saturate(node):
             _check_sums(b, node)
-    return replace(graph, nodes=b.nodes)
+    return replace(graph, nodes=_with_each_position_checked_once(b.nodes))
+
+
+def _with_each_position_checked_once(nodes: Sequence[Node]) -> list[Node]:
+    """All the caches of a language model are written at one position, and have one length."""
+    checks = {node.output: node for node in nodes if node.op == "check"}
+    first: dict[tuple[Tensor, float, float], Tensor] = {}
+    merged = []
+    for node in nodes:
+        if node.op == "update_rows" and (check := checks.get(node.inputs[2])):
+            attrs, (position, tested) = check.attrs_as(CheckAttrs), check.inputs
+            if position is tested:
+                checked = first.setdefault((position, attrs.low, attrs.high), check.output)
+                node = replace(node, inputs=[*node.inputs[:2], checked])
+        merged.append(node)
+    return merged
 
 
 def _check_sums(b: Builder, node: Node) -> None:
