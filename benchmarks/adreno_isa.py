@@ -18,8 +18,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import adreno_workloads as workloads
+import numpy as np
 
 import tvm_qcom
+from tests.helpers import blocks
 from tvm_qcom import targets
 from tvm_qcom.artifact.adreno import programs_of
 from tvm_qcom.compiler.stages import compile_graph
@@ -56,6 +58,7 @@ class Kernel(NamedTuple):
     source: str
     pixels: int
     slices: int
+    has_goal: bool = True
 
 
 def fetch_mesa(root: Path) -> None:
@@ -166,6 +169,18 @@ def kernels(gpu: int) -> dict[str, Kernel]:
     return found
 
 
+def block_kernels(gpu: int) -> dict[str, Kernel]:
+    """Those for block-quantized weights. Unpacking takes slots, so they have no goal."""
+    found, target = {}, targets.resolve(f"adreno-{gpu}")
+    for kind, rows in itertools.product(("Q4_0", "Q4_K", "Q6_K", "Q8_0"), (1, 64)):
+        weights = blocks.gguf_weights(np.random.default_rng(0), kind, 2048, 2048)
+        artifact = compile_graph(blocks.product_graph(weights, rows), target).artifact
+        source = next(text for text in programs_of(artifact) if "tq_block_matmul(" in text)
+        knobs = artifact.meta["ops"][-1]["knobs"]
+        found[f"{kind} {rows}x2048x2048"] = Kernel(source, knobs["pixels"], knobs["slices"], False)
+    return found
+
+
 def spilling_kernels(root: Path, gpu: int, models: list[Path]) -> int:
     """Prints how many of the models' kernels spill, with and without dot products."""
     libraries = (
@@ -192,12 +207,12 @@ def main() -> int:
     rows: dict[str, list[str]] = {}
     short = []
     for gpu in GPUS:
-        ours = kernels(gpu)
+        ours = kernels(gpu) | block_kernels(gpu)
         sources = list(dict.fromkeys([*(kernel.source for kernel in ours.values()), stock]))
         loops = dict(zip(sources, map(inner_loop, disassemble(root, gpu, sources)), strict=True))
-        for name, (source, pixels, slices) in ours.items():
+        for name, (source, pixels, slices, has_goal) in ours.items():
             rows.setdefault(name, []).append(f"{pixels}x{slices} {loops[source]}")
-            is_large = pixels * slices == _LARGE_TILE
+            is_large = has_goal and pixels * slices == _LARGE_TILE
             if loops[source].spills or (is_large and loops[source].share < LEAST_SHARE):
                 short.append(f"{name} on {gpu}")
         rows.setdefault("stock TVM, fp32 gemm 512x512x512", []).append(f"    {loops[stock]}")

@@ -96,8 +96,8 @@ class _TileSums:
     def add_all(self) -> Sums:
         k, part = self.k, self.site.part
         count = ceil_div(self.weights.shape[1], self.run_length)
-        runs, parts = k.sizes(count, self.tile.split)
-        start, end = (k.divide(runs * bound, parts)[0] for bound in (part, part + 1))
+        runs, split_bits = k.sizes(count, self.tile.split.bit_length() - 1)  # It is a power of two.
+        start, end = (k.let(runs * bound >> split_bits) for bound in (part, part + 1))
         with k.loop(end - start, "run", first=start, about=count / self.tile.split) as run:
             self._add_run(k.let(run * self.run_length, "first"))
         return self.sums

@@ -15,6 +15,7 @@ import weakref
 from typing import NamedTuple
 
 import numpy as np
+from tvm import tirx
 
 from tvm_qcom.graph.block_weights import BlockValues, BlockWeights
 from tvm_qcom.schedules.adreno.builder import Expr, macro, splat
@@ -135,7 +136,7 @@ class BlockReader:
     """Gives a kernel texels of floats, each of one input and a slice of outputs."""
 
     def __init__(self, k: TensorKernel, weights: BlockWeights) -> None:
-        self._k, self._packed, self._block_size = k, _packed(weights), k.size(weights.block)
+        self._k, self._weights, self._packed = k, weights, _packed(weights)
         self._views: dict[Buffer, View] = {}
 
     def codes(self, slice_index: Expr, first: Expr, count: int) -> list[Expr]:
@@ -145,7 +146,8 @@ class BlockReader:
     def block_at(self, slice_index: Expr, input_index: Expr) -> Block:
         """The block that an input is in."""
         k, (_, scales, zeros, offsets) = self._k, self._packed
-        block, _ = k.divide(input_index, self._block_size)
+        is_one_block = self._weights.blocks == 1
+        block = tirx.const(0) if is_one_block else k.divide(input_index, self._weights.block)[0]
         if isinstance(zeros, int):
             zero_point = splat(k.number(zeros))
         elif isinstance(zeros, _Floats):
