@@ -171,8 +171,8 @@ class KernelBuilder:
         """The quotient and remainder of an index that is not negative."""
         if isinstance(divisor, int) and divisor.bit_count() == 1:
             # A compiler would allow for a negative index, which costs several instructions.
-            index = tirx.convert(index)
-            return self.let(index >> divisor.bit_length() - 1, "q"), self.let(index & divisor - 1, "r")
+            index, bits = tirx.convert(index), divisor.bit_length() - 1
+            return self.let(index >> bits, "q"), self.let(index & (divisor - 1), "r")
         quotient = self.let(tirx.truncdiv(index, divisor), "q")
         return quotient, self.let(index - quotient * divisor, "r")
 

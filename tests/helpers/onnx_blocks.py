@@ -56,7 +56,7 @@ WORDS, WIDTH, HEADS, KEY_HEADS, CONTEXT = 96, 64, 4, 2, 8
 _HEAD = WIDTH // HEADS
 
 
-def genai_decoder(tokens):
+def genai_decoder(tokens, accuracy_level=0):
     """The model, and the outputs that are the next values of its caches, by the caches' names.
 
     Its other inputs are the ids, the attention mask and the positions. The first layer has packed
@@ -74,7 +74,7 @@ def genai_decoder(tokens):
     tables, caches = [net.Identity(table) for table in (np.cos(angles), np.sin(angles))], {}
 
     def linear(x, outputs, depth=WIDTH):
-        return matmul_nbits(net, x, outputs, depth, attrs={"accuracy_level": 4})
+        return matmul_nbits(net, x, outputs, depth, attrs={"accuracy_level": accuracy_level})
 
     def normalized(residual, branch):
         gamma = net.random(WIDTH) / 10 + 1
