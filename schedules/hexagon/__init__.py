@@ -36,11 +36,13 @@ from tvm_qcom.schedules.hexagon.ordering.suppression import Suppress
 from tvm_qcom.schedules.hexagon.ordering.top_k import TopK
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.gates import mark_gates
+from tvm_qcom.schedules.hexagon.qfloat.planar.choice import choose_planar_layers
 from tvm_qcom.schedules.hexagon.reductions import pool, reduce, softmax
 from tvm_qcom.schedules.hexagon.resize import bilinear, bilinear_float, frame, resample
 from tvm_qcom.schedules.hexagon.rewrites import (
     gathers,
     operands,
+    runs,
     segmentation,
     shuffles,
     transposed_conv,
@@ -98,6 +100,8 @@ def lower(
         transposed_conv.split_phases,
         split_products,
         tied_lookup.convert_items,
+        partial(choose_planar_layers, target=target, precision=precision),
+        runs.slice_long_runs,
         partial(qfloat.prepare, target=target, precision=precision),
         mark_gates,
         shuffles.gather_shuffles,

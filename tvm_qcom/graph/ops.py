@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_qcom.graph import attributes, functions, shapes, work
+from tvm_qcom.graph import attributes, functions, planar, shapes, work
 from tvm_qcom.graph.attributes import Attrs
 from tvm_qcom.graph.definitions import (
     attention,
@@ -135,6 +135,27 @@ _TABLE = [
         macs=_all_weights_for_each_pixel,
         access=Access.IMAGE,
         values=Values.COMPUTED,
+    ),
+    # A float conv2d and max_pool2d of NCHW images.
+    OpDef(
+        "planar_conv2d",
+        operands=("x", "w", "bias"),
+        attrs=attributes.Conv2dAttrs,
+        define=planar.define,
+        fits=planar.fits,
+        macs=_filter_for_each_output,
+        access=Access.IMAGE,
+        values=Values.COMPUTED,
+    ),
+    OpDef(
+        "planar_max_pool2d",
+        operands=("x",),
+        attrs=attributes.PoolAttrs,
+        define=planar.define,
+        fits=planar.fits,
+        macs=None,
+        access=Access.IMAGE,
+        values=Values.PICKED,
     ),
     # x is [..., K] and w is [N, K].
     OpDef(

@@ -7,6 +7,7 @@ from tvm_qcom.schedules.hexagon.qfloat.attention import Attention
 from tvm_qcom.schedules.hexagon.qfloat.elementwise import Cast, Elementwise
 from tvm_qcom.schedules.hexagon.qfloat.grid_sample import GridSample
 from tvm_qcom.schedules.hexagon.qfloat.norms import Norm
+from tvm_qcom.schedules.hexagon.qfloat.planar import Planar
 from tvm_qcom.schedules.hexagon.qfloat.planning import plan_floats
 from tvm_qcom.schedules.hexagon.qfloat.products import Product
 from tvm_qcom.schedules.hexagon.qfloat.recurrent import Recurrent
@@ -24,6 +25,7 @@ _ARITHMETIC = (
     Depthwise(),
     Product(),
     Pool(),
+    Planar(),
     Elementwise(),
     Reduce(),
     Softmax(),

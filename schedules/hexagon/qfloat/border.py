@@ -86,6 +86,11 @@ def images(node: Node, layout: Padded) -> Images:
     return Images(lead - left * pixel, (top + x.shape[1] + bottom) * row, row, pixel)
 
 
+def packets(node: Node) -> float:
+    """About what ``read`` takes: two for each vector that it copies."""
+    return 2 * node.inputs[0].nbytes / VECTOR * any(_padding(node))
+
+
 def read(program: HexagonProgram, node: Node, layout: Padded, fill: float = 0.0) -> Buffer:
     """The node's input, with its padding if it has any."""
     x, padding, view = node.inputs[0], _padding(node), images(node, layout)

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_qcom.graph import Graph, Node, Tensor, exactness
+from tvm_qcom.graph import Graph, Node, Tensor, exactness, planar
 from tvm_qcom.graph.attributes import CheckAttrs, PadAttrs, TirAttrs
 from tvm_qcom.graph.ir import Arithmetic, FloatPlan
 from tvm_qcom.graph.jumps import jumps_on_floats
@@ -230,6 +230,8 @@ class _Planner:
         """A node gains nothing if its channels fit one vector, or if a cast costs as much as it."""
         if node in self.float32:
             return False
+        if node.op.startswith(planar.PREFIX):  # Its sums have 32 bits in any case.
+            return node.output.dtype == "float16"
         if node.fusion.agreement and node.fusion.agreement.dtype == "float32":
             return False  # Another entry needs the same weights in float32.
         operands = [t for t in node.inputs if t.data is None]

@@ -21,10 +21,13 @@ from tvm_qcom.schedules.hexagon.qfloat.family import (
     whole,
 )
 from tvm_qcom.schedules.hexagon.qfloat.gemm import Gemm, Knobs
-from tvm_qcom.schedules.hexagon.qfloat.loops import Axis, axes_of, merge
+from tvm_qcom.schedules.hexagon.qfloat.loops import Axis, axes_of, merge, turns
+from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _TILES_TO_TRY = 8
+_CHUNK_PACKETS = 8
+"""Allowance for starting and ending the loop over one chunk of a run."""
 
 
 class Product(FloatFamily[Knobs]):
@@ -62,6 +65,15 @@ class Product(FloatFamily[Knobs]):
             best = min((t for t in fitting if t in best_of_width.values()), key=likely_cost)
             tiles = list(dict.fromkeys([best, *tiles]))
         return [knobs for tile in tiles for knobs in settings(*tile)]
+
+    def packets(self, node: Node) -> float:
+        """An estimate, for plain qfloat."""
+        shape = _describe(node, plain(node.inputs[0]), 1)
+        rows, columns = next(t for t in gemm.tiles(shape) if t[1] == 1 or not _is_narrow(node))
+        tiles = turns(shape.batch) * ceil_div(shape.rows, rows) * ceil_div(shape.vectors, columns)
+        chunks = turns(shape.taps) * ceil_div(shape.run, shape.chunk)
+        tile = gemm.tile_packets(shape, rows, columns) + chunks * (rows + _CHUNK_PACKETS)
+        return tiles * tile + border.packets(node)
 
     def follow(self, node: Node, knobs: Knobs, leader: Knobs, target: Target) -> Knobs | None:
         """Weights are packed in tiles of ``columns`` vectors, unless they are a plain matrix."""

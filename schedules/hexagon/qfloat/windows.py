@@ -42,6 +42,8 @@ from tvm_qcom.schedules.sizes import ceil_div
 from tvm_qcom.targets import Target
 
 _UNROLLED_TAPS = 9
+_OUTPUT_PACKETS = 3
+"""Allowance for an output vector's addresses, conversion and store."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,13 @@ class _Windows(FloatFamily[Knobs]):
             most = 1
         sizes = sorted(range(1, min(width, most) + 1), key=lambda n: ceil_div(width, n) * (n + 0.3))
         return [Knobs(pixels, prefetch) for pixels in sizes for prefetch in (True, False)]
+
+    def packets(self, node: Node) -> float:
+        """An estimate, for plain qfloat. Sums of float16 take two vectors."""
+        y, taps = node.output, math.prod(border.window(node))
+        parts = 1 if node.op == "max_pool2d" else 4 // y.itemsize
+        vectors = math.prod(y.shape[:3]) * vectors_of(y)
+        return vectors * (taps * parts + _OUTPUT_PACKETS) + border.packets(node)
 
     def lower(self, node: Node, knobs: Knobs, program: HexagonProgram) -> None:
         (x, *others), y = node.inputs, node.output

@@ -77,7 +77,7 @@ def extract_from_multiple_program(
         for program in untuned_programs(module, resolved, BuildOptions(**options)):
             for task in ours.all_tasks(program, emulated=False):
                 node = task.recipe.node
-                if node.op in wanted or (node.macs and not wanted):
+                if (node.label or node.op) in wanted or (node.macs and not wanted):
                     tasks.setdefault(task.workload, _model_task(program, task))
     return list(tasks.values())
 

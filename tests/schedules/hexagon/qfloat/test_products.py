@@ -9,9 +9,16 @@ from tests.helpers import dsp, oracle
 from tests.helpers.float_sweep import DTYPES, FloatSweep
 from tests.helpers.sweep import ROUNDS
 from tvm_qcom.schedules.hexagon import qfloat
+from tvm_qcom.schedules.hexagon.qfloat.planar import choice
 
 CLAMPS = (None, (0.0, np.inf), (0.0, 6.0), (-1.0, 1.0))
 SUFFIXES = {"float32": ("qf32", "sf"), "float16": ("qf16", "hf")}
+
+
+@pytest.fixture(autouse=True)
+def channels_in_the_lanes(monkeypatch):
+    """``test_planar`` has the other form."""
+    monkeypatch.setattr(choice, "_MARGIN", np.inf)
 
 
 def assert_multiplies_and_adds(ran, dtype):
