@@ -46,6 +46,7 @@ STREAMING = {
         FLOATS,
         DEPTHWISE,
     ),
+    "planes": ("planar_max_pool2d", "float32", [(1, 3, 150, 200)], (1, 3, 75, 100), POOL),
     "dense": ("dense", "float32", [(2000, 96), zeros(32, 96), zeros(32)], (2000, 32), {}),
     "weights": ("dense", "float32", [(1, 512), zeros(512, 512), zeros(512)], (1, 512), {}),
 }

@@ -17,6 +17,7 @@ from tvm_qcom.schedules.hexagon import moves
 from tvm_qcom.schedules.hexagon.elementwise import check, flat
 from tvm_qcom.schedules.hexagon.faults import GREATEST_FLOAT16
 from tvm_qcom.schedules.hexagon.layout import Padded, plain
+from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.family import FloatFamily, clamp_of
 from tvm_qcom.schedules.hexagon.qfloat.planar import kernel, sizes, staging
@@ -62,7 +63,7 @@ class Planar(FloatFamily[Knobs]):
             task=task,
             channels=knobs.channels,
             vectors=knobs.vectors,
-            source=staging.Source(plane, row, knobs.prefetch),
+            source=staging.Source(plane, row, knobs.prefetch and x.nbytes >= WORTH_PREFETCH),
             clamp=clamp_of(node),
             has_slopes=bool(node.fusion.epilogue),
         )

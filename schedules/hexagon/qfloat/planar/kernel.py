@@ -68,8 +68,9 @@ def qfloat_planar(spec: PlanarSpec) -> Any:
     pixels = _Pixels(b, spec, stager.scratch, taps)
     output_plane = math.prod(task.output_plane) * layer.itemsize
     packets = task.total * layer.outputs * layer.depth * task.run / layer.lanes
-    stager.clear()
-    with tasks_for(b, task.total, packets + task.total * task.staging_packets) as number:
+    stager.start()
+    packets += task.total * task.staging_packets
+    with tasks_for(b, task.total, math.inf if spec.source.prefetches else packets) as number:
         at = staging.corner(b, task, number)
         origin = stager.stage(number, at)
         y_at = b.let((at.row * task.output_plane[1] + at.column) * layer.itemsize)

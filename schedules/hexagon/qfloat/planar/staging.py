@@ -17,7 +17,7 @@ from tvm import tirx
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.lanes import deal
 from tvm_qcom.schedules.hexagon.moves.pieces import Permute, route
-from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH, Stream
+from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.qfloat.planar.sizes import Axis, Layer, Task
 from tvm_qcom.schedules.sizes import ceil_div
 
@@ -85,8 +85,10 @@ class Stager:
         self.scratch = b.scratch(task.scratch_bytes)
         self.fill = b.splat(-math.inf if self.layer.is_pool else 0.0, self.layer.dtype)
 
-    def clear(self) -> None:
-        """Write the padding, before the first task."""
+    def start(self) -> None:
+        """Before a thread's first task: ask for its first channel, and write the padding."""
+        if self.source.prefetches:
+            self._prefetch(self.b.task_range(self.task.total)[0] * self.layer.inputs)
         if self.task.has_padding:
             self.b.fill(self.scratch, 0, range(self.task.scratch_bytes // VECTOR), self.fill)
 
@@ -95,7 +97,8 @@ class Stager:
         b, task, layer = self.b, self.task, self.layer
         row, column = self._first_held(at)
         with b.loop(layer.inputs) as channel:
-            self._prefetch(number * layer.inputs + channel + 1)
+            if self.source.prefetches:
+                self._prefetch(number * layer.inputs + channel + 1)
             with b.loop(len(layer.phases)) as phase:
                 read = (at.group * layer.inputs + channel) * self.source.plane
                 plane = channel * task.channel_planes + phase * layer.dealt
@@ -117,8 +120,6 @@ class Stager:
         """Ask for one channel of one task, both counted by ``turn``."""
         b, layer, source, (rows, columns) = self.b, self.layer, self.source, self.task.held
         nbytes = layer.images * layer.groups * layer.inputs * source.plane
-        if not source.prefetches or nbytes < WORTH_PREFETCH:
-            return
         down, across = layer.down.stride * source.row, layer.across.stride * layer.itemsize
 
         def start(turn: Expr) -> Expr:

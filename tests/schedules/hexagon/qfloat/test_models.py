@@ -17,8 +17,8 @@ from tvm_qcom.tools import samples
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2}
 MODELS = {
-    "pretrainedResnet.tflite": ((0, 255), 800_000),
-    "face_detection_short_range.tflite": ((-1, 1), 1_900_000),
+    "pretrainedResnet.tflite": ((0, 255), 700_000),
+    "face_detection_short_range.tflite": ((-1, 1), 1_500_000),
     "yunet_n_320_320.onnx": ((0, 255), 8_000_000),
 }
 """The range of each one's pixels, and a bound on its packets."""
