@@ -16,7 +16,13 @@ import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor, planar
 from tvm_qcom.graph.arithmetic import counts_padding, pool_counts
-from tvm_qcom.graph.attributes import Conv2dAttrs, PoolAttrs, TransposeAttrs, WindowAttrs
+from tvm_qcom.graph.attributes import (
+    Conv2dAttrs,
+    PoolAttrs,
+    ResizeAttrs,
+    TransposeAttrs,
+    WindowAttrs,
+)
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.graph.ir import Arithmetic, FloatPlan
 from tvm_qcom.graph.traits import Access
@@ -53,10 +59,17 @@ def choose_planar_layers(graph: Graph, target: Target, precision: str) -> Graph:
     # A model's own inputs and outputs stay as they are. None stands for them.
     gains: dict[Node | None, float] = {node: _preference(node) for node in graph.nodes}
     gains |= {**layers, None: -math.inf}  # type: ignore[dict-item]
-    chosen = best_choice(gains, _links(graph)) & layers.keys()
-    if not chosen:
+    chosen = best_choice(gains, _links(graph))
+    if chosen.isdisjoint(layers):
         return graph
-    nodes = [new for node in graph.nodes for new in (_turned(node) if node in chosen else [node])]
+    nodes = []
+    for node in graph.nodes:
+        if node in chosen and node in layers:
+            nodes += _turned(node)
+        elif node in chosen and node.op == "resize":
+            nodes += _resized_in_planes(node)
+        else:
+            nodes.append(node)
     return sink_transposes(replace(graph, nodes=nodes))
 
 
@@ -95,7 +108,16 @@ def _preference(node: Node) -> float:
     if isinstance(node.attrs, TransposeAttrs):
         return math.inf if node.attrs.perm[-1] != len(node.attrs.perm) - 1 else 0
     takes_any = node.op_def.is_elementwise or node.op_def.access is Access.AXES
-    return 0 if takes_any or node.op == "reshape" else -math.inf
+    return 0 if takes_any or node.op == "reshape" or _repeats_pixels(node) else -math.inf
+
+
+def _repeats_pixels(node: Node) -> bool:
+    """Whether it is a nearest resize of floats to a multiple of their width."""
+    if not isinstance(node.attrs, ResizeAttrs) or node.attrs.method != "nearest":
+        return False
+    x, y = node.inputs[0], node.output
+    is_multiple = bool(x.size) and y.shape[2] % x.shape[2] == 0 and not node.attrs.align_corners
+    return is_multiple and y.is_float and not custom.is_registered(node.op)
 
 
 def _links(graph: Graph) -> Iterator[tuple[Node | None, Node | None, float]]:
@@ -149,6 +171,17 @@ def _turned(node: Node) -> list[Node]:
     else:
         b.nodes.append(own)
     b.reshape(b.transpose(y, planar.TO_PIXELS), node.output.shape)
+    b.nodes[-1].outputs = node.outputs
+    return b.nodes
+
+
+def _resized_in_planes(node: Node) -> list[Node]:
+    """A resize between two transposes. Each plane is an image of one channel to it."""
+    b, (x,), (images, height, width, channels) = Builder(node.name), node.inputs, node.output.shape
+    planes = b.reshape(b.transpose(x, planar.TO_PLANES), (-1, *x.shape[1:3], 1))
+    y = b.tensor((images * channels, height, width, 1), x.dtype)
+    b.nodes.append(replace(node, inputs=[planes], outputs=[y]))
+    b.transpose(b.reshape(y, (images, channels, height, width)), planar.TO_PIXELS)
     b.nodes[-1].outputs = node.outputs
     return b.nodes
 

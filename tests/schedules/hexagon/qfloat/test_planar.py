@@ -119,6 +119,7 @@ def mixed_network():
     pool = {"kernel_shape": [3, 3], "pads": [1] * 4}
     y = net.Concat(net.MaxPool(x, **pool), net.Relu(net.AveragePool(x, **pool)), axis=1)
     y = net.AveragePool(net.conv(y, 8, 8, 3, groups=8), kernel_shape=[2, 2], strides=[2, 2])
+    y = net.Resize(y, None, [1.0, 1.0, 2.0, 3.0])
     net.ConvTranspose(y, net.random(8, 2, 3, 3), net.random(2), strides=[2, 2])
     column = net.Conv(net.input(1, 2, 90, 1), net.random(3, 2, 5, 1), pads=[2, 0, 1, 0])
     net.MaxPool(net.Relu(column), kernel_shape=[3, 1], strides=[2, 1])

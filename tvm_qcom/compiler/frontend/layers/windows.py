@@ -1,13 +1,17 @@
 """Convolutions and pools over one or two spatial axes, in any layout."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvm_qcom.graph import Tensor
+from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.builder import Builder, inverse
+
+_MOST_PHASES = 16
+"""Each is a node with a kernel of its own."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +110,10 @@ def transposed_convolution(
     if w.shape[0] != x.shape[3]:
         raise ValueError(f"{x.shape[3]} channels do not fit weights for {w.shape[0]}")
     if groups > 1 or max(window.dilation) > 1 or min(window.padding) < 0:
-        y = _spread_and_convolve(b, x, w, bias, window, groups)
-        count_macs(b, y, math.prod(x.shape[:3]) * w.size)
+        first_node, by_phases = len(b.nodes), groups > 1 and _has_phases(x, w, window)
+        convolve = _convolve_by_phases if by_phases else _spread_and_convolve
+        y = convolve(b, x, _mirrored(b, w, groups), bias, window, groups)
+        count_macs(b.nodes[first_node:], math.prod(x.shape[:3]))
         return y
     whole = (np.array(x.shape[1:3]) - 1) * window.strides + w.shape[1:3]
     shape = (x.shape[0], *(whole - window.padding[:2] - window.padding[2:]), w.shape[3])
@@ -116,10 +122,55 @@ def transposed_convolution(
     return b.emit("conv2d_transpose", operands, b.tensor(shape, dtype), clamp=None, **attrs)
 
 
-def count_macs(b: Builder, y: Tensor, macs: int) -> None:
-    """Give the product that has just made ``y`` the MACs of the model's op, and not its own."""
-    if y.data is None:
-        b.nodes[-1].fusion = replace(b.nodes[-1].fusion, macs=macs)
+def count_macs(nodes: Sequence[Node], pixels: int) -> None:
+    """Give the products among some nodes a transposed convolution's MACs, and none for zeros.
+
+    In that op, each of the input's pixels meets each weight once.
+    """
+    for node in nodes:
+        if node.op_def.is_product:
+            node.fusion = replace(node.fusion, macs=pixels * node.inputs[1].size)
+
+
+def _mirrored(b: Builder, w: Tensor, groups: int) -> Tensor:
+    """A transposed convolution's IHWO weights as a plain one's."""
+    w = b.slice(w, {1: slice(None, None, -1), 2: slice(None, None, -1)})
+    if groups == 1:
+        return b.transpose(w, (3, 1, 2, 0))
+    w = b.transpose(b.reshape(w, (groups, -1, *w.shape[1:])), (0, 4, 2, 3, 1))
+    return b.reshape(w, (-1, *w.shape[2:]))
+
+
+def _has_phases(x: Tensor, w: Tensor, window: Window) -> bool:
+    """Whether the stride makes a few phases, and each is sure to have some taps and some pixels."""
+    if max(window.dilation) > 1 or not 1 < math.prod(window.strides) <= _MOST_PHASES:
+        return False
+    cropped = np.reshape(window.padding, (2, -1)).max(axis=0)
+    axes = zip(x.shape[1:3], w.shape[1:3], window.strides, cropped, strict=True)
+    return all(
+        max(crop + 1, stride) <= taps and (size > 2 or stride == 1)
+        for size, taps, stride, crop in axes
+    )
+
+
+def _convolve_by_phases(
+    b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int
+) -> Tensor:
+    """Outputs that are a stride apart meet the same taps, and so are a plain convolution."""
+    strides, kernel, sizes = (np.array(v) for v in (window.strides, w.shape[1:3], x.shape[1:3]))
+    outputs = (sizes - 1) * strides + kernel - window.padding[:2] - window.padding[2:]
+    if outputs.min() < 1:
+        raise ValueError("its padding leaves no output")
+    counts, parts = -(-outputs // strides), []
+    for phase in itertools.product(*map(range, strides)):
+        before, first_tap = np.divmod(kernel - 1 - window.padding[:2] - phase, strides)
+        taps = b.slice(w, {1 + i: slice(first_tap[i], None, strides[i]) for i in (0, 1)})
+        after = counts + taps.shape[1:3] - 1 - sizes - before
+        own = Window((1, 1), (1, 1), (*before, *after))
+        parts.append(convolution(b, x, taps, bias, own, groups))
+    y = b.reshape(b.concat(parts, 3), (x.shape[0], *counts, *strides, -1))
+    y = b.reshape(b.transpose(y, (0, 1, 3, 2, 4, 5)), (x.shape[0], *counts * strides, -1))
+    return b.slice(y, {1: slice(outputs[0]), 2: slice(outputs[1])})
 
 
 def _spread_and_convolve(
@@ -130,12 +181,6 @@ def _spread_and_convolve(
     x = b.reshape(x, (batch, height, 1, width, 1, channels))
     x = b.pad(x, (0,) * 6, (0, 0, down - 1, 0, across - 1, 0), x.zero_point)
     x = b.reshape(x, (batch, height * down, width * across, channels))
-    w = b.slice(w, {1: slice(None, None, -1), 2: slice(None, None, -1)})
-    if groups > 1:
-        w = b.transpose(b.reshape(w, (groups, -1, *w.shape[1:])), (0, 4, 2, 3, 1))
-        w = b.reshape(w, (-1, *w.shape[2:]))
-    else:
-        w = b.transpose(w, (3, 1, 2, 0))
     reach = window.spans(w.shape[1:3]) - 1
     padding = (*(reach - window.padding[:2]), *(reach - window.padding[2:] - window.strides + 1))
     return convolution(b, x, w, bias, Window((1, 1), window.dilation, padding), groups)
