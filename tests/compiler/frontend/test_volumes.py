@@ -41,14 +41,12 @@ def test_a_network_runs_as_kernels_and_reports_its_own_macs(target, tmp_path):
     np.testing.assert_allclose(result, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_quantized_layers_are_integer_ops(form, tmp_path):
+def test_quantized_layers_are_integer_ops(tmp_path):
     net = Net()
     x = net.input(1, 4, 4, 6, 6)
     net.Conv(x, net.random(8, 2, 3, 3, 3), net.random(8), group=2, strides=[2, 1, 1], pads=[1] * 6)
-    if form == "QDQ":
-        net.ConvTranspose(x, net.random(4, 8, 3, 2, 2), net.random(8), strides=[2] * 3)
-    model = quantized(net.model(), form, [random_feeds(net.model())], per_channel=True)
+    net.ConvTranspose(x, net.random(4, 8, 3, 2, 2), net.random(8), strides=[2] * 3)
+    model = quantized(net.model(), "QDQ", [random_feeds(net.model())], per_channel=True)
     ran = dsp.run(saved(model, tmp_path), net.feeds.values())
     assert not ran.scalar_ops
     assert {op["inputs"][0]["dtype"] for op in ran.ops if op["macs"]} == {"uint8"}

@@ -57,8 +57,8 @@ def choose_planar_layers(graph: Graph, target: Target, precision: str) -> Graph:
     if not any(gain > 0 for gain in layers.values()):
         return graph
     # A model's own inputs and outputs stay as they are. None stands for them.
-    gains: dict[Node | None, float] = {node: _preference(node) for node in graph.nodes}
-    gains |= {**layers, None: -math.inf}  # type: ignore[dict-item]
+    gains: dict[Node | None, float] = {None: -math.inf}
+    gains.update((node, layers.get(node, _preference(node))) for node in graph.nodes)
     chosen = best_choice(gains, _links(graph))
     if chosen.isdisjoint(layers):
         return graph
@@ -91,7 +91,7 @@ def _gain(node: Node, target: Target, precision: str) -> float:
         return -math.inf
     if agreement := node.fusion.agreement:
         return math.inf if agreement.family == Planar.name else -math.inf
-    if precision == "fp16" and node.output.shape[3] > lanes("float32"):
+    if precision == "fp16" and node.output.shape[3] > lanes("float32"):  # As it is planned.
         inputs, outputs = (
             [replace(tensor, dtype="float16") for tensor in side]
             for side in (node.inputs, node.outputs)

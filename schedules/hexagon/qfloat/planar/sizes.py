@@ -237,7 +237,8 @@ class Task(NamedTuple):
     def tap_offsets(self) -> np.ndarray:
         """For each tap and input channel, in the weights' order: its place from the first's."""
         layer, numbers = self.layer, {pair: i for i, pair in enumerate(self.layer.phases)}
-        rows, columns = (zip(*axis.shifts_and_phases, strict=True) for axis in layer[-2:])
+        rows = zip(*layer.down.shifts_and_phases, strict=True)
+        columns = zip(*layer.across.shifts_and_phases, strict=True)
         taps = []
         for (down, row_phase), (across, phase) in itertools.product(rows, columns):
             member = phase % layer.dealt

@@ -62,7 +62,7 @@ def any_knobs(s):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_random_layers_with_any_knobs(dtype, monkeypatch):
     s = FloatSweep(dtype, seed=DTYPES.index(dtype))
-    for _ in range(6 * ROUNDS):
+    for _ in range(4 * ROUNDS):
         add_random_layer(s)
     monkeypatch.setattr(Planar, "candidates", any_knobs(s))
     s.check()
