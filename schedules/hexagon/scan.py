@@ -40,7 +40,7 @@ _FLOAT_PACKETS, _INTEGER_PACKETS = 20, 2
 """For each vector."""
 _CUTTING_PACKETS = 3000
 """A scan that takes fewer would not gain what the further launches cost."""
-_FEWEST_PARTS = 8
+_FEWEST_PARTS = 4
 """Cutting doubles the sums, and adds two transposes."""
 
 

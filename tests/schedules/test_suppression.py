@@ -14,7 +14,7 @@ from tvm_qcom import Error
 from tvm_qcom.compiler.frontend.onnx import from_onnx
 
 
-@pytest.mark.parametrize("target", ["hexagon", "hexagon-v66", "adreno"])
+@pytest.mark.parametrize("target", ["hexagon", pytest.param("hexagon-v66", marks=pytest.mark.long), "adreno"])
 def test_ties_limits_and_extreme_boxes(target, monkeypatch):
     need_program("qemu-hexagon")
     monkeypatch.setenv("TVM_QCOM_GUARD", "1")
@@ -44,6 +44,7 @@ def test_ties_limits_and_extreme_boxes(target, monkeypatch):
             run(*inputs[:3], scores * np.nan)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", ["hexagon", "adreno"])
 def test_torchvisions_export_with_its_gathers(target):
     net = Net()

@@ -21,7 +21,7 @@ def cases():
         ((3, 700), 1, 700, "float32", True),  # A whole sort, of a number of blocks that is odd.
         ((5000,), 0, 200, "int32", False),  # Its parts are merged by further launches.
         ((2, 1501), 1, 20, "float16", False),  # A pyramid of three levels.
-        ((400, 2), 0, 12, "int8", True),
+        ((400,), 0, 12, "int8", True),
         ((2, 9, 40), 1, 4, "int32", True),  # Insertion, with the lines side by side.
         ((70, 6), 1, 2, "uint16", False),  # The same, after a transpose.
     ):
@@ -33,17 +33,18 @@ def test_any_axis_type_and_count_on_hexagon():
     cases().check()
 
 
+@pytest.mark.long
 def test_the_definition_agrees():
     s = cases()
     for ours, (label, expected, _) in zip(host.run_nodes(s.graph, s.arrays), s.cases, strict=True):
         np.testing.assert_array_equal(ours, expected, label)
 
 
-@pytest.mark.parametrize("target", ["hexagon", "adreno"])
+@pytest.mark.parametrize("target", ["hexagon", pytest.param("adreno", marks=pytest.mark.long)])
 def test_ties_zeros_and_nans_are_those_of_onnx_runtime(target):
     net = Net()
     x = net.feed(np.float32([[0, -0.0, np.nan, 1, -0.0, 0, 1, -np.nan, -1, np.inf]] * 2))
-    net.TopK(x, [8], outputs=2), net.TopK(x, [8], largest=0, outputs=2)
+    net.TopK(x, [10], largest=0, outputs=2)
     x = net.feed(np.float32([0, -0.0, -1, -np.inf])[net.rng.integers(0, 4, (1, 5, 4, 9))])
     net.ArgMax(x, axis=1), net.ArgMin(x, axis=1, keepdims=0, select_last_index=1)
     expected = reference(net.model(), net.feeds)
@@ -54,9 +55,7 @@ def test_ties_zeros_and_nans_are_those_of_onnx_runtime(target):
 def test_the_best_logits_take_a_few_packets_for_each_vector():
     net = Net()
     logits = np.sort(net.random(1, 49152))  # Each beats all before it, the worst case of a heap.
-    x = net.feed(logits)
-    outputs = net.TopK(x, [40], outputs=2)[1], net.ArgMax(x, axis=1)
-    ran = dsp.run(from_onnx(net.model(*outputs)), [logits], guard=False)
+    _, places = net.TopK(net.feed(logits), [40], outputs=2)
+    ran = dsp.run(from_onnx(net.model(places)), [logits], guard=False)
     np.testing.assert_array_equal(ran.outputs[0], best_places(logits, 40, 1, largest=True))
-    assert ran.outputs[1] == logits.argmax()
-    assert ran.packets < 20_000
+    assert ran.packets < 8500

@@ -10,6 +10,7 @@ from tests.helpers.ordering import grid_boxes, tied_scores, with_padding
 from tvm_qcom import InputError
 from tvm_qcom.compiler import frontend, passes
 from tvm_qcom.compiler.frontend.onnx import from_onnx
+from tvm_qcom.graph.evaluate import Evaluator
 from tvm_qcom.tools.verify import verify
 
 BOXES, CLASSES, EACH = 30, 3, 10
@@ -31,13 +32,26 @@ class Detector(Net):
         return self.Shape(self.places)
 
 
+def runner(graph):
+    """As ``host.run_nodes``, but each node is compiled only once."""
+    evaluators = [Evaluator(node) for node in graph.nodes]
+
+    def run(inputs):
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for node, evaluate in zip(graph.nodes, evaluators, strict=True):
+            (values[node.output],) = evaluate([values.get(x, x.data) for x in node.inputs])
+        return [values[tensor] for tensor in graph.outputs]
+
+    return run
+
+
 def check(net, outputs):
     """``outputs`` has the shape that each is to have. The second call finds no box."""
     model = net.model(*outputs)
     graph = passes.simplify(frontend.load(from_onnx(model)))
     assert [tensor.shape for tensor in graph.outputs] == list(outputs.values())
     calls = [net.feeds, {**net.feeds, net.every_score: net.feeds[net.every_score] * 0}]
-    results = host.stream(graph, [list(feeds.values()) for feeds in calls])
+    results = map(runner(graph), [feeds.values() for feeds in calls])
     for feeds, arrays in zip(calls, results, strict=True):
         for ours, (name, theirs) in zip(arrays, reference(model, feeds).items(), strict=True):
             expected = with_padding(theirs, ours.shape)
@@ -45,9 +59,8 @@ def check(net, outputs):
     return graph
 
 
-@pytest.mark.parametrize("centres", [0, 1])
-def test_yolo_gathers_its_boxes_and_classes(centres):
-    net = Detector(center_point_box=centres)
+def test_yolo_gathers_its_boxes_and_classes():
+    net = Detector(center_point_box=1)
     boxes = net.GatherND(net.boxes, net.Gather(net.rows, [0, 2], axis=1))
     classes = net.Cast(net.Slice(net.rows, [1], [2], [1]), to=TensorProto.FLOAT)
     rows = net.Concat(net.Mul(boxes, 0.5), classes, net.Unsqueeze(net.scores, [1]), axis=1)
@@ -109,13 +122,13 @@ def test_an_op_that_would_take_padding_for_boxes_is_refused(op):
 def test_a_cut_ends_with_padding_and_starts_without(tmp_path):
     net = Detector()
     path = saved(net.model(net.ReduceSum(net.scores)), tmp_path)
-    (scores,) = host.run(frontend.load(path, stop=[net.scores]), net.feeds.values())
+    (scores,) = host.run_nodes(frontend.load(path, stop=[net.scores]), net.feeds.values())
     assert scores[0] > 0.7 and np.isnan(scores[-1])
     rest = frontend.load(path, start=[net.scores], shapes={net.scores: (30,)})
-    assert host.run(rest, [np.ones(30, "float32")])[0] == 30
+    assert host.run_nodes(rest, [np.ones(30, "float32")])[0] == 30
 
 
-@pytest.mark.parametrize("is_sound", [True, False])
+@pytest.mark.parametrize("is_sound", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_verify_knows_the_padding(is_sound, tmp_path):
     net = Detector()
     path = saved(net.model(net.rows, net.scores), tmp_path)

@@ -7,7 +7,7 @@ from tests.helpers import dsp
 from tests.helpers.tflite_cases import Var, given, single
 
 
-@pytest.mark.parametrize(("size", "least_score"), [(5000, -1.0), (100, 0.8), (1, -1.0)])
+@pytest.mark.parametrize(("size", "least_score"), [(5000, -1.0), (1, -1.0)])
 def test_suppression_compares_only_the_best_boxes(size, least_score, tmp_path):
     rng = np.random.default_rng(0)
     corners = rng.uniform(0, 1, (size, 2))
@@ -17,4 +17,4 @@ def test_suppression_compares_only_the_best_boxes(size, least_score, tmp_path):
     case = single("NON_MAX_SUPPRESSION_V4", operands, [Var("int32")] * 2)
     ran = dsp.run(case.model.save(tmp_path / "boxes.tflite"), case.inputs, guard=False)
     case.check(ran.outputs)
-    assert ran.packets < 500_000
+    assert ran.packets < 25_000

@@ -106,11 +106,11 @@ class _Detections(NamedTuple):
 def _best_of_each_class(
     op: Op, boxes: Tensor, scores: Tensor, options: dict[str, Any], limits: _Limits
 ) -> _Detections:
-    count, scores = options["max_detections"], op.real(op.transpose(scores, (1, 0)))
+    count, by_class = options["max_detections"], op.real(op.transpose(scores, (1, 0)))
     each = min(options.get("detections_per_class", 100), count)
-    kept = _suppress(op, boxes, scores, each, limits, least_slots=count)
-    flat = op.binary("add", op.binary("mul", kept.classes, scores.shape[1]), kept.places)
-    values = op.gather(op.reshape(scores, [-1]), flat, 0)
+    kept = _suppress(op, boxes, by_class, each, limits, least_slots=count)
+    flat = op.binary("add", op.binary("mul", kept.places, scores.shape[1]), kept.classes)
+    values = op.real(op.gather(op.reshape(scores, [-1]), flat, 0))
     best, order = top_k(op, op.select(kept.found, values, op.constant(-np.inf, "float32")), count)
     found, classes, places = (op.gather(x, order, 0) for x in kept)
     return _Detections(found, places, *(op.reshape(x, (count, 1)) for x in (classes, best)))
