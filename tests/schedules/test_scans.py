@@ -9,7 +9,9 @@ from tests.helpers.onnx_models import Net, reference
 from tvm_qcom.compiler import frontend
 from tvm_qcom.compiler.frontend.onnx import from_onnx
 
-each_target = pytest.mark.parametrize("target", ["hexagon", pytest.param("adreno", marks=pytest.mark.long)])
+each_target = pytest.mark.parametrize(
+    "target", ["hexagon", pytest.param("adreno", marks=pytest.mark.long)]
+)
 
 
 @each_target

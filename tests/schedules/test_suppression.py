@@ -14,7 +14,9 @@ from tvm_qcom import Error
 from tvm_qcom.compiler.frontend.onnx import from_onnx
 
 
-@pytest.mark.parametrize("target", ["hexagon", pytest.param("hexagon-v66", marks=pytest.mark.long), "adreno"])
+@pytest.mark.parametrize(
+    "target", ["hexagon", pytest.param("hexagon-v66", marks=pytest.mark.long), "adreno"]
+)
 def test_ties_limits_and_extreme_boxes(target, monkeypatch):
     need_program("qemu-hexagon")
     monkeypatch.setenv("TVM_QCOM_GUARD", "1")

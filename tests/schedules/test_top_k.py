@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import dsp, host, ordering
+from tests.helpers import dsp, ordering
 from tests.helpers.onnx_models import Net, reference
 from tests.helpers.ordering import best_places, tied_values
 from tests.helpers.sweep import Sweep
@@ -15,7 +15,7 @@ def add_case(s, values, count, axis, largest=True):
     s.expect("top_k", [s.input(values)], places, axis=axis, largest=largest)
 
 
-def cases():
+def test_any_axis_type_and_count_on_hexagon():
     s = Sweep()
     for shape, axis, count, dtype, largest in (
         ((3, 700), 1, 700, "float32", True),  # A whole sort, of a number of blocks that is odd.
@@ -26,17 +26,19 @@ def cases():
         ((70, 6), 1, 2, "uint16", False),  # The same, after a transpose.
     ):
         add_case(s, tied_values(s.rng, shape, dtype), count, axis, largest)
-    return s
+    s.check()
 
 
-def test_any_axis_type_and_count_on_hexagon():
-    cases().check()
-
-
-@pytest.mark.long
-def test_the_definition_agrees():
-    s = cases()
-    for ours, (label, expected, _) in zip(host.run_nodes(s.graph, s.arrays), s.cases, strict=True):
+def test_64_bit_values_run_as_their_definitions():
+    s = Sweep()
+    add_case(s, tied_values(s.rng, (2, 37, 3), "int64"), 30, 1)
+    add_case(s, tied_values(s.rng, (21,), "float64"), 21, 0, largest=False)
+    values = s.rng.standard_normal((5, 3))
+    after = np.vstack([values[:0:-1].cumsum(0)[::-1], np.zeros(3)])
+    s.expect("scan", [s.input(values)], after, fn="cumsum", axis=0, exclusive=True, reverse=True)
+    ran = dsp.run(s.graph, s.arrays)
+    assert len(ran.scalar_ops) == len(s.cases)
+    for ours, (label, expected, _) in zip(ran.outputs, s.cases, strict=True):
         np.testing.assert_array_equal(ours, expected, label)
 
 

@@ -14,7 +14,7 @@ from tvm import te, tirx
 
 from tvm_qcom.graph.attributes import SuppressAttrs, TopKAttrs
 from tvm_qcom.graph.definitions.scope import Expr, Scope, Stage, dtype_of, extent, working
-from tvm_qcom.graph.definitions.statements import Statements
+from tvm_qcom.graph.definitions.statements import Statements, extern
 
 NO_BOX = -1
 """What fills the columns of ``suppress`` that are past the last box kept."""
@@ -72,7 +72,8 @@ def top_k(scope: Scope, x: Stage) -> Stage:
                 code.assign(places[at(slot)], order[rounds % 2, slot])
         return code.body()
 
-    return te.extern([scope.out.shape, (2, size), (2,)], [x], loops, "top_k", ["int32"] * 3)[0]
+    shapes = [scope.out.shape, (2, size), (2,)]
+    return extern("top_k", [x], [(shape, "int32") for shape in shapes], loops)
 
 
 def corners(numbers: Sequence[Expr], attrs: SuppressAttrs) -> Sequence[Expr]:
@@ -146,4 +147,4 @@ def suppress(scope: Scope, *operands: Stage) -> Stage:
         return code.body()
 
     shapes = [scope.out.shape, (size,), (2,)]
-    return te.extern(shapes, list(operands), loops, "suppress", ["int32"] * 3)[0]
+    return extern("suppress", operands, [(shape, "int32") for shape in shapes], loops)

@@ -3,11 +3,11 @@
 import operator
 from typing import Any
 
-from tvm import te, tirx
+from tvm import tirx
 
 from tvm_qcom.graph.attributes import ScanAttrs
 from tvm_qcom.graph.definitions.scope import Expr, Scope, Stage, dtype_of, extent
-from tvm_qcom.graph.definitions.statements import Statements
+from tvm_qcom.graph.definitions.statements import Statements, extern
 
 FUNCTIONS = {"cumsum": operator.add, "cumprod": operator.mul}
 
@@ -43,4 +43,4 @@ def scan(scope: Scope, x: Stage) -> Stage:
                 code.assign(total, next_total)
         return code.body()
 
-    return te.extern([scope.out.shape, (1,)], [x], loops, "scan", [dtype, dtype])[0]
+    return extern("scan", [x], [(scope.out.shape, dtype), ((1,), dtype)], loops)

@@ -4,13 +4,29 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tvm import tirx
+from tvm import te, tirx
 
-from tvm_qcom.graph.definitions.scope import Expr
+from tvm_qcom.graph.definitions.scope import Expr, Stage
+
+Body = Callable[[list[Any], list[Any]], Any]
+"""Gives the statement that computes the buffers of the outputs from those of the inputs."""
+
+
+def extern(
+    name: str, inputs: Sequence[Stage], outputs: Sequence[tuple[Sequence[int], str]], body: Body
+) -> Stage:
+    """The first of the outputs, each given by its shape and type. The others are scratch memory.
+
+    TE's own buffers would start at an unknown offset, which no kernel of ours is given.
+    """
+    reads = [tirx.decl_buffer(x.shape, x.dtype, x.op.name, layout=None) for x in inputs]
+    writes = [tirx.decl_buffer(shape, dtype, name, layout=None) for shape, dtype in outputs]
+    shapes = [shape for shape, _ in outputs]
+    return te.extern(shapes, list(inputs), body, name, in_buffers=reads, out_buffers=writes)[0]
 
 
 class Statements:
-    """Collects the body of a ``te.extern``. Its variables are elements of further outputs."""
+    """Collects the body of an ``extern``. Its variables are elements of the scratch memory."""
 
     def __init__(self) -> None:
         self._current: list[Any] = []
