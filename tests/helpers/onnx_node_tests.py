@@ -24,6 +24,7 @@ from onnx import numpy_helper
 
 import tvm_qcom
 from tests.helpers import dsp, host
+from tests.helpers.ordering import with_padding
 from tvm_qcom.compiler import frontend, passes
 from tvm_qcom.compiler.frontend.onnx import from_onnx
 from tvm_qcom.device.network import Network
@@ -40,7 +41,8 @@ _NODES_IN_AN_ARTIFACT = 150
 _FROZEN = re.compile(
     "shape|axes|axis|starts|ends|steps|pads|repeats|split|scales|sizes|size|roi|depth|K|count|"
     "start|limit|delta|output_shape|image_shape|block_shape|dft_length|frame_step|frame_length|"
-    "num_mel_bins|sample_rate|.*_edge_hertz|cond|.*_scale|.*_zero_point"
+    "num_mel_bins|sample_rate|.*_edge_hertz|cond|.*_scale|.*_zero_point|"
+    "max_output_boxes_per_class"
 )
 
 
@@ -98,6 +100,8 @@ def all_cases():
 def _difference(case, outputs):
     """How the outputs differ from the expected ones, or None."""
     for place, (ours, expected) in enumerate(zip(outputs, case.expected, strict=True)):
+        if case.model.graph.node[0].op_type == "NonMaxSuppression" and len(ours) > len(expected):
+            expected = with_padding(expected, ours.shape)
         if (ours.shape, ours.dtype) != (expected.shape, expected.dtype):
             return f"output {place} is {ours.dtype}{ours.shape}: {expected.dtype}{expected.shape}"
         close = ours == expected
