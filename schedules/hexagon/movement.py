@@ -23,12 +23,6 @@ from tvm_qcom.schedules.hexagon.repitch import adopt, favoured, spread
 from tvm_qcom.schedules.hexagon.requantize import splats
 from tvm_qcom.schedules.program import Buffer, Kernel
 from tvm_qcom.schedules.sizes import ceil_div
-from tvm_qcom.targets import Target
-
-_LEAST_GATHERED_BYTES = 8
-"""A pick takes a vector load and a masked store. For fewer bytes, scalar code is faster."""
-_MOST_SMALL_PICKS = 1024
-"""So many constant picks can be planned as one pattern, however small they are."""
 
 
 def _start_copy(node: Node, program: HexagonProgram) -> tuple[Buffer, Buffer, list[Axis]]:
@@ -199,17 +193,6 @@ class Move(HexagonFamily[NoKnobs]):
         if node.op != "resize":
             return True
         return node.inputs[0].quant == node.output.quant and _resize_picks(node) is not None
-
-    def refusal(self, node: Node, target: Target) -> str | None:
-        if node.op != "gather":
-            return None
-        x, indices = node.inputs
-        if indices.data is None and indices.itemsize < 4:
-            return "its indices are narrower than 32 bits"
-        scattered = indices.data is None or indices.size > _MOST_SMALL_PICKS
-        if scattered and x.nbytes < _LEAST_GATHERED_BYTES * x.shape[node.attrs_as(AxisAttrs).axis]:
-            return f"each index picks fewer than {_LEAST_GATHERED_BYTES} bytes"
-        return None
 
     def destination(
         self, node: Node, tensor: Tensor, layout: Padded, program: HexagonProgram

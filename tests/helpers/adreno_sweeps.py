@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 
-from tests.helpers import blocks, frames, oracle
+from tests.helpers import blocks, frames, onnx_models, oracle
 from tests.helpers.adreno_cases import Cases
 from tests.helpers.adreno_ordering import scan, suppress, top_k
 from tests.helpers.attention import Case, reference, rotated
+from tests.helpers.onnx_models import Net
 from tvm_qcom.graph import Quant
 
 UNMOVED = {"strides": (1, 1), "dilation": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
@@ -397,6 +398,36 @@ def check_and_update(c):
         c.op("update_rows", [table, rows, c.feed(np.array(start, "int32"))], updated, axis=1)
 
 
+def _by_onnx_runtime(kind, *arrays, **attrs):
+    net = Net(opset=20)
+    getattr(net, kind)(*map(net.feed, arrays), **attrs)
+    (result,) = onnx_models.reference(net.model(), net.feeds).values()
+    return result
+
+
+def samplers(c):
+    pixels, points, channels_last = c.random(2, 5, 4, 3), c.random(2, 2, 3, 2), (0, 2, 3, 1)
+    x = c.in_image(c.feed(pixels.transpose(channels_last).copy()))
+    value = _by_onnx_runtime("GridSample", pixels, points).transpose(channels_last)
+    attrs = {"method": "linear", "padding": "zeros", "align_corners": False}
+    c.op("grid_sample", [x, c.feed(points)], value, **attrs)
+
+    boxes, images = np.float32([[-9, 0.3, 4, 3], [1, 1, 2, 5]]), np.int32([1, 0])
+    value = _by_onnx_runtime("RoiAlign", pixels, boxes, images.astype("int64"), output_width=2)
+    attrs = {"mode": "average", "samples": 0, "scale": 1, "shift": 0.5, "at_least_one_pixel": False}
+    c.op("roi_align", [x, c.feed(boxes), c.feed(images)], value.transpose(channels_last), **attrs)
+
+    sources, weights = c.rng.integers(0, 5, (2, 6), "int32"), c.random(2, 6)
+    value = (c[x][..., sources] * weights).sum(-2)
+    c.op("resample", [x, c.constant(sources), c.constant(weights)], value, axis=3)
+
+
+def scatter(c):
+    x, updates, places = c.input(2, 4, 3), c.input(2, 7, 3), c.rng.integers(0, 4, (2, 7), "int32")
+    np.add.at(sums := c[x], (np.arange(2)[:, None], places), c[updates])
+    c.op("scatter", [x, c.feed(places), updates], sums, reduction="add")
+
+
 _SWEEPS = (
     *(matmul, conv, winograd, conv_transpose, depthwise, pool, resize, reduce, arg_reduce),
     *(
@@ -410,7 +441,7 @@ _SWEEPS = (
         raw_sums,
         quantized,
     ),
-    *(top_k, scan, suppress),
+    *(top_k, scan, suppress, samplers, scatter),
     *(softmax, layer_norm, rms_norm, movement, elementwise, check_and_update, generic),
 )
 FAMILIES = {add.__name__: add for add in _SWEEPS}

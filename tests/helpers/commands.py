@@ -64,12 +64,13 @@ def odd_model(tmp_path_factory):
         helper.make_node("Mod", [model.hidden, "seven"], [model.result], model.result),
     ]
     outputs = [model.result, model.hidden]
+    sevens = np.full(32, 7, "int32")  # A single constant divisor would have vector code.
     graph = helper.make_graph(
         nodes,
         "odd",
         [helper.make_tensor_value_info(model.input, TensorProto.UINT8, ["batch", 64])],
         [helper.make_tensor_value_info(n, TensorProto.INT32, ["batch", 32]) for n in outputs],
-        [numpy_helper.from_array(weight, "w"), numpy_helper.from_array(np.int32(7), "seven")],
+        [numpy_helper.from_array(weight, "w"), numpy_helper.from_array(sevens, "seven")],
     )
     proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)])
     model.path.write_bytes(proto.SerializeToString())

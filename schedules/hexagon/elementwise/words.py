@@ -13,6 +13,11 @@ from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Plan, Step
 
 
+def low_product(b: Builder, x: Expr, y: Expr) -> Expr:
+    """The low 32 bits of a product."""
+    return b.vmpyiewuh_acc(b.vmpyieoh(x, y), x, y)
+
+
 class Arithmetic(NamedTuple):
     op: str
     packets: int = 10
@@ -20,7 +25,7 @@ class Arithmetic(NamedTuple):
     def start(self, b: Builder, constants: tirx.Buffer) -> Step:
         def word(x: Expr, y: Expr) -> Expr:
             if self.op == "mul":
-                return b.vmpyiewuh_acc(b.vmpyieoh(x, y), x, y)
+                return low_product(b, x, y)
             return b.vaddw(x, y) if self.op == "add" else b.vsubw(x, y)
 
         return lambda xs, ys: list(map(word, xs, ys))

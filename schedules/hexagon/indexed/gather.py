@@ -98,7 +98,7 @@ def gather(shape: Shape) -> Any:
             index = b.vminw(b.vmaxw(index, b.splat(0)), b.splat(size - 1))
             table_start = b.lvsplatw(table * (size * row_bytes))
             b.store(offsets, i * VECTOR, b.vmpyiwub_acc(table_start, index, row_bytes * 0x01010101))
-        left = b.clamp(count - block * _BLOCK, None, _BLOCK)
+        left = b.clamp(count - block * _BLOCK, 1, _BLOCK)
         with b.loop(b.divmod(left + group - 1, group)[0]) as turn:
             rows = collect(b, x, offsets, turn * group, group, row_bytes)
             if fills_vectors:

@@ -20,6 +20,8 @@ from tvm_qcom.graph.attributes import ScatterAttrs
 from tvm_qcom.graph.ir import Arithmetic
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise import longs
+from tvm_qcom.schedules.hexagon.elementwise.words import low_product
 from tvm_qcom.schedules.hexagon.family import HexagonFamily
 from tvm_qcom.schedules.hexagon.generic.floats import can_be_guarded, launch_guard
 from tvm_qcom.schedules.hexagon.lanes import accumulate
@@ -27,7 +29,6 @@ from tvm_qcom.schedules.hexagon.layout import plain
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.bounds import SAFE
 from tvm_qcom.schedules.hexagon.qfloat.family import floats_for, lacks_qfloat
-from tvm_qcom.schedules.hexagon.qfloat.ieee import low_product
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Kernel
 from tvm_qcom.schedules.sizes import ceil_div
@@ -36,6 +37,7 @@ from tvm_qcom.targets import Target
 _STRIP_VECTORS = (4, 3, 2, 1)
 _VECTOR_PACKETS = 4
 """About what one vector of an update takes."""
+_FUNCTIONS = {"max": "maximum", "min": "minimum"}
 
 Combine = Callable[[Expr, Expr], Expr]
 
@@ -58,7 +60,7 @@ class Scatter(HexagonFamily[NoKnobs]):
 
     def refusal(self, node: Node, target: Target) -> str | None:
         dtype, reduction = node.output.dtype, node.attrs_as(ScatterAttrs).reduction
-        if reduction == "update" or dtype == "int32" or (dtype, reduction) == ("int64", "add"):
+        if reduction == "update" or dtype in ("int32", "int64"):
             return None
         if dtype == "float32":
             return lacks_qfloat(target)
@@ -78,11 +80,9 @@ class Scatter(HexagonFamily[NoKnobs]):
         program.launch(Kernel(scatter, spec), reads, [result])
 
 
-def _add_longs(b: Builder, old: Expr, new: Expr) -> Expr:
-    sums = b.vaddw(old, new)
-    carries = b.vandqrt(b.vgtuw(new, sums), -1)
-    high_words = b.interleave(b.splat(0), b.splat(-1), 4)[0]
-    return b.vsubw(sums, b.vand(b.vror(carries, VECTOR - 4), high_words))
+def _combine_longs(b: Builder, fn: str, old: Expr, new: Expr) -> Expr:
+    (x,), (y,) = (longs.split(b, [vector, vector]) for vector in (old, new))
+    return longs.joined(b, [longs.FUNCTIONS[fn](b, x, y)])[0]
 
 
 def _combiner(b: Builder, spec: _Spec, arithmetic: Arithmetic) -> Combine:
@@ -92,7 +92,7 @@ def _combiner(b: Builder, spec: _Spec, arithmetic: Arithmetic) -> Combine:
         combine: Combine = getattr(floats_for(b, arithmetic), spec.reduction)
         return combine
     if spec.dtype == "int64":
-        return functools.partial(_add_longs, b)
+        return functools.partial(_combine_longs, b, _FUNCTIONS.get(spec.reduction, spec.reduction))
     if spec.reduction == "mul":
         return lambda old, new: low_product(b, old, new)
     return getattr(b, f"v{spec.reduction}w")

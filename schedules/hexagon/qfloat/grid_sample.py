@@ -23,6 +23,7 @@ from tvm_qcom.graph.points import Tap
 from tvm_qcom.schedules import sizes
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.words import low_product
 from tvm_qcom.schedules.hexagon.indexed.collect import collect
 from tvm_qcom.schedules.hexagon.lanes import accumulate, power_of_two
 from tvm_qcom.schedules.hexagon.layout import CHUNK, Padded, Tiled
@@ -32,7 +33,7 @@ from tvm_qcom.schedules.hexagon.qfloat import functions
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import MAGNITUDE, SIGN
 from tvm_qcom.schedules.hexagon.qfloat.family import floats_for
 from tvm_qcom.schedules.hexagon.qfloat.fixed import BIAS, Fixed
-from tvm_qcom.schedules.hexagon.qfloat.ieee import Ieee, low_product
+from tvm_qcom.schedules.hexagon.qfloat.ieee import Ieee
 from tvm_qcom.schedules.hexagon.qfloat.weighted import SamplingFamily, weighted_sum
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
 from tvm_qcom.schedules.program import Kernel
@@ -205,6 +206,7 @@ def _blend_narrow(
     b: Builder, spec: _Spec, x: Any, taps: Any, y: Any, task: Expr, count: Expr
 ) -> None:
     group = CHUNK // spec.pitch
+    unroll = 4 if spec.arithmetic is Arithmetic.QFLOAT and spec.pitch >= 4 else 1
     with b.loop(b.divmod(count + group - 1, group)[0]) as vector:
 
         def add_tap(tap: Expr, totals: Any) -> list[Expr]:
@@ -215,7 +217,7 @@ def _blend_narrow(
                 weights = b.interleave(weights, weights, 4)[0]
             return [_blend(b, spec, [(pixels, weights)], *totals)]
 
-        (total,) = accumulate(b, spec.taps, [b.splat(0)], add_tap, 1)
+        (total,) = accumulate(b, spec.taps, [b.splat(0)], add_tap, unroll)
         b.store(y, (task * spec.pitch + vector) * VECTOR, total)
 
 
@@ -239,5 +241,5 @@ def qfloat_grid_sample(spec: _Spec) -> Any:
             b.store(taps, i * VECTOR, offset)
             b.store(taps, (spec.taps + i) * VECTOR, weight)
         blend = _blend_wide if spec.pitch >= CHUNK else _blend_narrow
-        blend(b, spec, x, taps, y, task, b.clamp(total - task * CHUNK, None, CHUNK))
+        blend(b, spec, x, taps, y, task, b.clamp(total - task * CHUNK, 1, CHUNK))
     return b.finish()

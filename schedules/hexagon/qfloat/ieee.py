@@ -11,6 +11,7 @@ bit if anything below it was lost (a *sticky* bit). ``_rounded`` makes the float
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.words import low_product
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import INFINITY, NAN, SIGN
 from tvm_qcom.schedules.hexagon.qfloat.fixed import BIAS, POINT, TWO_OVER, Curve, Fixed
 from tvm_qcom.schedules.hexagon.qfloat.specials import WithSpecials
@@ -88,11 +89,6 @@ def _aligned(f: Fixed, size: Expr) -> tuple[Expr, Expr]:
     field = f.vmaxw(f.b.vlsrw(size, 23), 1)
     mantissa = f.vsubw(size, f.b.vaslw(f.vsubw(field, 1), 23))
     return f.b.vaslw(mantissa, POINT - 23), field
-
-
-def low_product(b: Builder, x: Expr, y: Expr) -> Expr:
-    """The low 32 bits of a product."""
-    return b.vmpyiewuh_acc(b.vmpyieoh(x, y), x, y)
 
 
 def _corrected(f: Fixed, estimate: Expr, remainder: Expr) -> Expr:

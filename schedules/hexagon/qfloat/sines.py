@@ -8,9 +8,9 @@ All earlier bits would only add whole turns. A polynomial then covers half a tur
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.builder import Expr
+from tvm_qcom.schedules.hexagon.elementwise.words import low_product
 from tvm_qcom.schedules.hexagon.qfloat.arithmetic import INFINITY, NAN, SIGN, Floats
 from tvm_qcom.schedules.hexagon.qfloat.fixed import BIAS, Curve, Fixed
-from tvm_qcom.schedules.hexagon.qfloat.ieee import low_product
 
 _TURNS_PER_RADIAN = (0, 0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410)
 """The words of 1 / 2 pi, from 64 bits before its point."""

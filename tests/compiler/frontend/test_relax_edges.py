@@ -27,6 +27,13 @@ def test_a_converter_that_passes_over_an_attribute_is_not_used(monkeypatch):
     assert check(lambda x: [nn.leakyrelu(x, 0.3)], IMAGE)[0] != ["clip"]
 
 
+def test_cubic_resizing_is_a_filter_along_each_axis():
+    def make(x):
+        return [op.image.resize2d(x, (9, 4), method="cubic", cubic_exclude=n) for n in (0, 1)]
+
+    assert check(make, IMAGE)[0].count("resample") == 4
+
+
 def test_center_and_scale_switch_beta_and_gamma_off():
     def make(x):
         gamma, beta, ones, zeros = weights(4), weights(1) + weights(4), *map(relax.const, neutral)

@@ -147,15 +147,6 @@ def test_run_time_indices_cannot_leave_the_table():
         s.check()
 
 
-def test_gathering_single_values_at_run_time_is_reported_as_scalar():
-    s = Sweep()
-    values = np.arange(9, dtype=np.float32)
-    s.expect("gather", [s.input(values), s.input(np.int32([4, 1]))], values[[4, 1]], axis=0)
-    ran = dsp.run(s.graph, s.arrays)
-    assert ran.outputs[0].tolist() == [4, 1]
-    assert "fewer than 8 bytes" in ran.ops[-1]["reason"]
-
-
 def test_a_reshape_costs_no_launch():
     s = Sweep()
     values = dsp.random_array(s.rng, (1, 4, 4, 40), "int8")

@@ -115,8 +115,8 @@ def tent(distance: np.ndarray) -> np.ndarray:
 
 def cubic(a: float, distance: np.ndarray) -> np.ndarray:
     """Keys' kernel, whose slope at 1 is ``a``."""
-    near = np.polyval([a + 2, -a - 3, 0, 1], distance)
-    far = a * (distance - 1) * (distance - 2) ** 2
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
     return np.where(distance < 1, near, far * (distance < 2))
 
 
@@ -130,18 +130,22 @@ def taps(
 ) -> Taps:
     """Those that sample an axis of ``size`` pixels, by a kernel that is stretched to ``width``.
 
-    Beyond the edges the last pixel repeats, or with ``inside_only`` has no weight.
+    Beyond the edges the last pixel repeats, or with ``inside_only`` has no weight. Each step
+    rounds in float32 as in ONNX Runtime, so that 8-bit pixels get the same levels.
     """
     reach = math.ceil(2 * width)
     limits.check_positions("a resize's filter", 2 * reach * len(at))
-    places = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
-    sources = places.clip(0, size - 1).astype(int)
-    weights = kernel(np.abs(places - at) / width) * ((places == sources) | (not inside_only))
-    weights /= np.where(weights.any(axis=0), weights.sum(axis=0), 1)
-    for row in range(len(sources) - 1, 0, -1):  # Taps of one pixel become one tap.
-        repeats = sources[row] == sources[row - 1]
-        weights[row - 1] += weights[row] * repeats
-        weights[row] *= ~repeats
+    places = (np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]).astype(int)
+    sources, centres = places.clip(0, size - 1), at.astype("float32") + 0.5
+    distances = np.abs(places.astype("float32") - centres + 0.5) * (1 / np.float32(width))
+    weights = kernel(distances) * ((places == sources) | (not inside_only))
+    totals = weights.cumsum(axis=0)[-1]
+    homes = (sources - places[0]).clip(0, len(places) - 1)
+    for row, home in enumerate(homes):  # A tap beyond the edge joins that of the last pixel.
+        (outputs,) = np.nonzero(home != row)
+        weights[home[outputs], outputs] += weights[row, outputs]
+        weights[row, outputs] = 0
+    weights *= 1 / np.where(totals, totals, 1)
     used = weights.any(axis=1)
     return Taps(sources[used], weights[used])
 

@@ -120,6 +120,7 @@ def _checked_places(b: Builder, attrs: Any, x: Tensor, indices: Tensor) -> Tenso
 CHECKS: dict[str, Callable[[Builder, Any, Tensor, Tensor], Tensor]] = {
     "nn.nll_loss": _checked_targets,
     "scatter_elements": _checked_places,
+    "vision.roi_align": _checked_regions,
     "vision.roi_pool": _checked_regions,
 }
 """For ops that run as TVM's loop nests: the second operand, having checked the indices in it."""

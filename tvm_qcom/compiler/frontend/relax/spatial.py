@@ -1,5 +1,6 @@
 """Relax's convolutions, pools and resizes, in any layout."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,10 +84,10 @@ def nearest_sources(old: int, new: int, convention: str, rounding: str) -> np.nd
 def _resize(b: Builder, attrs: Any, x: Tensor, sizes: Sequence[int]) -> Tensor:
     nearest, dtype = attrs.method == "nearest_neighbor", str(attrs.out_dtype or x.dtype)
     convention = str(attrs.coordinate_transformation_mode)
-    if (not nearest and attrs.method != "linear") or convention == "tf_crop_and_resize":
+    if convention == "tf_crop_and_resize" or (attrs.method == "cubic" and not x.is_float):
         if dtype != x.dtype:  # TVM's loop nest would round to the input's type first.
             raise ValueError("it is cubic or crops, and changes the type: cast its input instead")
-        raise NotImplementedError("it is cubic, or crops")
+        raise NotImplementedError("it is cubic on integers, or crops")
     attrs.ignore("cubic_alpha", "cubic_exclude", "roi", "extrapolation_value")
     rounding = attrs.rounding_method or ("round" if convention == "align_corners" else "floor")
     if dtype != x.dtype and not nearest:
@@ -98,6 +99,10 @@ def _resize(b: Builder, attrs: Any, x: Tensor, sizes: Sequence[int]) -> Tensor:
         at[axis] = resampling.positions(old, new, new / old, convention)
         if nearest:
             at[axis] = nearest_sources(old, new, convention, rounding)
+        elif attrs.method == "cubic":
+            kernel = functools.partial(resampling.cubic, float(attrs.cubic_alpha))
+            taps = resampling.taps(old, at[axis], kernel, 1, inside_only=bool(attrs.cubic_exclude))
+            x, at[axis] = resampling.filtered(b, x, axis, taps), np.arange(new)
     return to_layout(b, b.cast(resampling.resize(b, x, at, nearest=nearest), dtype), attrs.layout)
 
 
