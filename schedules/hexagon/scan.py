@@ -24,6 +24,7 @@ from tvm_qcom.graph.definitions.scans import start_of
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon.along_axis import Mover, Source, vectors_across
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.elementwise.words import low_product
 from tvm_qcom.schedules.hexagon.family import HexagonFamily
 from tvm_qcom.schedules.hexagon.lanes import accumulate
 from tvm_qcom.schedules.hexagon.prefetch import Stream
@@ -121,7 +122,7 @@ def _combine(b: Builder, fn: str, dtype: str, total: Expr, x: Expr) -> Expr:
     if dtype == "float32":
         return Ieee(b).add(total, x) if fn == "cumsum" else Ieee(b).mul(total, x)
     if fn == "cumprod":
-        return b.vmpyiewuh_acc(b.vmpyieoh(total, x), total, x)
+        return low_product(b, total, x)
     words = b.vaddw(total, x)
     if np.dtype(dtype).itemsize == 4:
         return words

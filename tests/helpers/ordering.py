@@ -1,10 +1,8 @@
-"""Values and boxes that are hard to put in order, and ONNX models that are run on either device."""
+"""Values and boxes that are hard to put in order."""
 
 import numpy as np
 
-import tvm_qcom
-from tests.helpers import dsp, gpu
-from tvm_qcom.compiler.frontend.onnx import from_onnx
+from tests.helpers import dsp
 
 
 def tied_values(rng, shape, dtype, *, nans=True):
@@ -42,14 +40,3 @@ def with_padding(array, shape):
     widths = [(0, size - own) for size, own in zip(shape, array.shape, strict=True)]
     fill = np.nan if array.dtype.kind == "f" else -1
     return np.pad(array, widths, constant_values=fill) if array.ndim else array
-
-
-def run(net, target, *outputs):
-    """The outputs of a ``Net``, having seen that no op is scalar on Hexagon."""
-    graph, inputs = from_onnx(net.model(*outputs)), list(net.feeds.values())
-    if target != "adreno":
-        ran = dsp.run(graph, inputs, target)
-        assert not ran.scalar_ops, ran.scalar_ops
-        return ran.outputs
-    with gpu.connect() as remote:
-        return gpu.run(remote, tvm_qcom.build(graph, target).artifact, inputs)[0]

@@ -43,7 +43,8 @@ def test_grid_sampling(target, thorough):
         net.GridSample(
             net.input(*shape), points, mode=mode, padding_mode=padding, align_corners=corners
         )
-    net.GridSample(net.input(2, 2, 3, 4, 5), grid(net, 2, 2, 3, 4, 3), padding_mode="border")
+    if thorough:
+        net.GridSample(net.input(2, 2, 3, 4, 5), grid(net, 2, 2, 3, 4, 3), padding_mode="border")
     onnx_runs.check(net, target)
 
 
@@ -106,6 +107,7 @@ def test_a_dsp_without_vector_floats_runs_the_definitions():
     onnx_runs.check(net, "hexagon-v66", scalar=[node.name for node in net.nodes])
 
 
+@pytest.mark.long
 def test_relax_samplers_become_the_same_ops_and_equal_stock_tvm():
     net = Net()
     rows = np.hstack([net.rng.integers(0, 2, (7, 1)).astype("float32"), boxes(net, 3)])
@@ -141,6 +143,7 @@ def test_antialiased_resizing(target, thorough):
     onnx_runs.check(net, target)
 
 
+@pytest.mark.long
 def test_signed_pixels_are_filtered_as_unsigned_ones():
     """ONNX Runtime clamps signed pixels at zero, so it is no oracle for them."""
     net = Net(opset=20)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from tests.helpers import dsp, ordering
+from tests.helpers import dsp, onnx_runs
 from tests.helpers.onnx_models import Net, reference
 from tvm_qcom.compiler import frontend
 from tvm_qcom.compiler.frontend.onnx import from_onnx
@@ -23,7 +23,7 @@ def test_short_lines_and_integers_are_exact(target):
     net.CumSum(net.input(5, 20, dtype="int64"), 0, reverse=1)
     net.CumSum(net.input(2, 1001, dtype="int32"), 1, exclusive=1, reverse=1)
     expected = reference(net.model(), net.feeds)
-    for ours, (name, theirs) in zip(ordering.run(net, target), expected.items(), strict=True):
+    for ours, (name, theirs) in zip(onnx_runs.run(net, target), expected.items(), strict=True):
         np.testing.assert_array_equal(ours, theirs, name, strict=True)
         assert (np.signbit(ours) == np.signbit(theirs))[theirs == 0].all()
 
@@ -35,7 +35,7 @@ def test_one_long_line_is_linear_and_as_accurate_as_a_loop(target):
     if target == "hexagon":
         ran = dsp.run(from_onnx(net.model()), [values], guard=False)
         assert ran.packets < 3 * values.size and not ran.scalar_ops
-    (ours,) = ran.outputs if target == "hexagon" else ordering.run(net, target)
+    (ours,) = ran.outputs if target == "hexagon" else onnx_runs.run(net, target)
     exact = values.cumsum(dtype="float64")
     assert np.abs(ours - exact).max() <= np.abs(values.cumsum() - exact).max()
 

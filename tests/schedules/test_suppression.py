@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tvm_qcom
-from tests.helpers import ordering
+from tests.helpers import onnx_runs
 from tests.helpers.needs import need_program
 from tests.helpers.onnx_models import Net, reference
 from tests.helpers.ordering import grid_boxes, tied_scores, with_padding
@@ -59,6 +59,6 @@ def test_torchvisions_export_with_its_gathers(target):
     count = net.Shape(keep)
     expected = reference(net.model(), net.feeds)
     assert 32 < expected[count] < 400
-    ours = ordering.run(net, target)
+    ours = onnx_runs.run(net, target)
     np.testing.assert_array_equal(ours[0], with_padding(expected[detections], (400, 5)))
     assert ours[1] == expected[count]

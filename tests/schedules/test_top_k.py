@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import dsp, ordering
+from tests.helpers import dsp, onnx_runs
 from tests.helpers.onnx_models import Net, reference
 from tests.helpers.ordering import best_places, tied_values
 from tests.helpers.sweep import Sweep
@@ -50,7 +50,7 @@ def test_ties_zeros_and_nans_are_those_of_onnx_runtime(target):
     x = net.feed(np.float32([0, -0.0, -1, -np.inf])[net.rng.integers(0, 4, (1, 5, 4, 9))])
     net.ArgMax(x, axis=1), net.ArgMin(x, axis=1, keepdims=0, select_last_index=1)
     expected = reference(net.model(), net.feeds)
-    for ours, (name, theirs) in zip(ordering.run(net, target), expected.items(), strict=True):
+    for ours, (name, theirs) in zip(onnx_runs.run(net, target), expected.items(), strict=True):
         assert (ours.shape, ours.tobytes()) == (theirs.shape, theirs.tobytes()), name
 
 

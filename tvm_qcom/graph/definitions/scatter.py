@@ -4,11 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tvm import te
-
 from tvm_qcom.graph.attributes import ScatterAttrs
 from tvm_qcom.graph.definitions.scope import Expr, Scope, Stage, extent
-from tvm_qcom.graph.definitions.statements import Statements
+from tvm_qcom.graph.definitions.statements import Statements, extern
 from tvm_qcom.graph.functions import larger, smaller
 from tvm_qcom.graph.points import whole_index
 
@@ -34,6 +32,4 @@ def scatter(scope: Scope, x: Stage, indices: Stage, updates: Stage) -> Stage:
             code.assign(element, combine(element, new[table, turn, column]))
         return code.body()
 
-    return te.extern(
-        [extent(x)], [x, indices, updates], statements, "scatter", dtype=scope.out.dtype
-    )
+    return extern("scatter", [x, indices, updates], [(extent(x), scope.out.dtype)], statements)

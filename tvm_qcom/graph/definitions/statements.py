@@ -22,7 +22,8 @@ def extern(
     reads = [tirx.decl_buffer(x.shape, x.dtype, x.op.name, layout=None) for x in inputs]
     writes = [tirx.decl_buffer(shape, dtype, name, layout=None) for shape, dtype in outputs]
     shapes = [shape for shape, _ in outputs]
-    return te.extern(shapes, list(inputs), body, name, in_buffers=reads, out_buffers=writes)[0]
+    made = te.extern(shapes, list(inputs), body, name, in_buffers=reads, out_buffers=writes)
+    return made[0] if len(outputs) > 1 else made
 
 
 class Statements:
