@@ -21,7 +21,7 @@ from tvm_qcom.schedules.hexagon.prefetch import WORTH_PREFETCH
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.qfloat.family import FloatFamily, clamp_of
 from tvm_qcom.schedules.hexagon.qfloat.planar import kernel, sizes, staging
-from tvm_qcom.schedules.hexagon.qfloat.planar.sizes import Knobs, Layer, Task
+from tvm_qcom.schedules.hexagon.qfloat.planar.sizes import Knobs, Layer
 from tvm_qcom.schedules.program import Buffer, Kernel, Role
 from tvm_qcom.targets import Target
 
@@ -57,7 +57,7 @@ class Planar(FloatFamily[Knobs]):
 
     def lower(self, node: Node, knobs: Knobs, program: HexagonProgram) -> None:
         (x, *operands), y, layer = node.inputs, node.output, Layer.of(channels_last(node))
-        task, (source, held) = Task(layer, knobs.bands, knobs.columns), program.read_padded(x)
+        task, (source, held) = knobs.task(layer), program.read_padded(x)
         _, plane, row, _ = held.strides(x.itemsize)
         spec = kernel.PlanarSpec(
             task=task,

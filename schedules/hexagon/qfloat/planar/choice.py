@@ -87,7 +87,7 @@ def _gain(node: Node, target: Target, precision: str) -> float:
     if (is_heavy and layer.outputs > _NARROW) or layer.across.stride * layer.itemsize > SLACK // 2:
         return -math.inf
     packets, knobs = sizes.ranked(layer, target.hvx_units)[0]
-    if sizes.Task(layer, knobs.bands, knobs.columns).scratch_bytes > _MOST_SCRATCH_BYTES:
+    if knobs.task(layer).scratch_bytes > _MOST_SCRATCH_BYTES:
         return -math.inf
     if agreement := node.fusion.agreement:
         return math.inf if agreement.family == Planar.name else -math.inf

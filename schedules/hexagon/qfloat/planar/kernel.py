@@ -25,7 +25,6 @@ from tvm_qcom.schedules.hexagon.qfloat.family import floats_for
 from tvm_qcom.schedules.hexagon.qfloat.planar import staging
 from tvm_qcom.schedules.hexagon.qfloat.planar.sizes import Layer, Task
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
-from tvm_qcom.schedules.sizes import ceil_div
 
 _MIDDLE = 8 * VECTOR
 """Addresses point this far into a tile, since an instruction reaches 8 vectors to either side."""
@@ -67,14 +66,15 @@ def qfloat_planar(spec: PlanarSpec) -> Any:
     stager = staging.Stager(b, task, spec.source, x, phases, controls)
     pixels = _Pixels(b, spec, stager.scratch, taps)
     output_plane = math.prod(task.output_plane) * layer.itemsize
-    packets = task.total * layer.outputs * layer.depth * task.run / layer.lanes
+    packets = task.total * layer.outputs / task.parts * layer.depth * task.run / layer.lanes
     stager.start()
     packets += task.total * task.staging_packets
     with tasks_for(b, task.total, math.inf if spec.source.prefetches else packets) as number:
         at = staging.corner(b, task, number)
         origin = stager.stage(number, at)
         y_at = b.let((at.row * task.output_plane[1] + at.column) * layer.itemsize)
-        with b.loop(ceil_div(layer.outputs, spec.channels)) as block:
+        blocks = task.blocks(spec.channels)
+        with b.loop(blocks, at.part * blocks) as block:
             first = b.clamp(block * spec.channels, None, layer.outputs - spec.channels)
             with b.loop(staging.quotient(b, at.run + pixels.span - 1, pixels.span)) as tile:
                 start = b.clamp(tile * pixels.span, None, task.run - pixels.span) * layer.itemsize

@@ -35,13 +35,20 @@ _TASK_PACKETS, _PLANE_PACKETS, _TILE_PACKETS = 30, 12, 24
 
 @dataclass(frozen=True)
 class Knobs:
-    """A task is one of an image's ``bands`` of rows. A single row may be cut into ``columns``."""
+    """A task is one of an image's ``bands`` of rows. A single row may be cut into ``columns``.
+
+    Where the pixels are too few for all threads, a group's output channels are cut into ``parts``.
+    """
 
     channels: int
     vectors: int
     bands: int
     columns: int
+    parts: int = 1
     prefetch: bool = True
+
+    def task(self, layer: "Layer") -> "Task":
+        return Task(layer, self.bands, self.columns, self.parts)
 
 
 class Axis(NamedTuple):
@@ -119,7 +126,7 @@ class Layer(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return VECTOR // self.lanes
+        return np.dtype(self.dtype).itemsize
 
     @property
     def depth(self) -> int:
@@ -162,6 +169,7 @@ class Task(NamedTuple):
     layer: Layer
     bands: int
     columns: int
+    parts: int = 1
 
     @property
     def rows(self) -> int:
@@ -232,7 +240,11 @@ class Task(NamedTuple):
 
     @property
     def total(self) -> int:
-        return self.layer.images * self.layer.groups * self.bands * self.segments
+        return self.layer.images * self.layer.groups * self.bands * self.segments * self.parts
+
+    def blocks(self, channels: int) -> int:
+        """How many tiles of so many channels cover its part of the output channels."""
+        return ceil_div(self.layer.outputs, channels * self.parts)
 
     def tap_offsets(self) -> np.ndarray:
         """For each tap and input channel, in the weights' order: its place from the first's."""
@@ -289,6 +301,8 @@ def _tasks(layer: Layer, threads: int) -> list[Task]:
     widths = [ceil_div(width, n) for n in segments if n > 1 and n * layer.lanes <= width]
     tasks = [Task(layer, count, width) for count in (*bands, height)]
     tasks += [Task(layer, height, columns) for columns in widths]
+    parts = range(2, min(threads, layer.outputs) + 1)
+    tasks += [task._replace(parts=n) for task in tasks if task.total < threads for n in parts]
     room = max(_SCRATCH_BYTES, 2 * min(task.scratch_bytes for task in tasks))
     return [task for task in tasks if task.scratch_bytes <= room]
 
@@ -305,13 +319,13 @@ def ranked(layer: Layer, threads: int) -> list[tuple[float, Knobs]]:
         high = task.high_bands / task.bands
         for (channels, vectors), tile in tiles.items():
             along = high * ceil_div(length, vectors) + (1 - high) * ceil_div(low_length, vectors)
-            each = start + ceil_div(layer.outputs, channels) * along * tile
+            each = start + task.blocks(channels) * along * tile
             packets = total * each + clearing
             if packets > WORTH_THREADS:
                 packets = round_up(total, threads) * each + threads * clearing
             if vectors <= length and packets < best.get((channels, vectors), (math.inf,))[0]:
                 best[channels, vectors] = (
                     packets,
-                    Knobs(channels, vectors, task.bands, task.columns),
+                    Knobs(channels, vectors, task.bands, task.columns, task.parts),
                 )
     return sorted(best.values(), key=lambda option: option[0])

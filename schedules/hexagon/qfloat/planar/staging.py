@@ -40,6 +40,7 @@ class Corner(NamedTuple):
     group: Expr
     row: Expr
     column: Expr
+    part: Expr
     run: Expr
     """Its band's ``Task.run`` or ``Task.low_run``."""
 
@@ -51,14 +52,15 @@ def quotient(b: Builder, value: Expr, divisor: int) -> Expr:
 
 def corner(b: Builder, task: Task, number: Expr) -> Corner:
     """The high bands are spread evenly among the low ones, and the last is high."""
-    rest, segment = b.divmod(number, task.segments)
+    rest, part = b.divmod(number, task.parts)
+    rest, segment = b.divmod(rest, task.segments)
     group, band = b.divmod(rest, task.bands)
     column = b.clamp(segment * task.columns, None, task.layer.across.outputs - task.columns)
     if task.high_bands == task.bands:
-        return Corner(group, b.let(band * task.rows), column, task.run)
+        return Corner(group, b.let(band * task.rows), column, part, task.run)
     above, through = (quotient(b, n * task.high_bands, task.bands) for n in (band, band + 1))
     run = task.low_run + (through - above) * (task.run - task.low_run)
-    return Corner(group, b.let(band * (task.rows - 1) + above), column, b.let(run))
+    return Corner(group, b.let(band * (task.rows - 1) + above), column, part, b.let(run))
 
 
 @functools.lru_cache(64)

@@ -54,7 +54,7 @@ def any_knobs(s):
         layer = sizes.Layer.of(choice.planar.channels_last(node))
         task = s.pick(*sizes._tasks(layer, target.hvx_units))
         fitting = [tile for tile in sizes._tiles(layer) if (tile[1] - 1) * layer.lanes < task.run]
-        return [sizes.Knobs(*s.pick(*fitting), task.bands, task.columns)]
+        return [sizes.Knobs(*s.pick(*fitting), task.bands, task.columns, s.pick(1, task.parts, 2))]
 
     return candidates
 
