@@ -311,6 +311,16 @@ def movement(c):
     c.op("reshape", [image], c[image].reshape(9, 20))
 
 
+def tied_lookup(c):
+    """The rows of a product's weights, and their columns."""
+    x = c.input(1, c.between(45, 47))
+    dense(c, x, c.between(49, 51))
+    w = c.nodes[-1].inputs[1]
+    for axis, size in enumerate(w.shape):
+        at = c.feed(np.int32([[0, -1], c.between(-size, size - 1, 2)]))
+        c.op("gather", [w, at], np.take(c[w], c[at], axis), axis=axis)
+
+
 def elementwise(c):
     x = c.input(2, 3, 4, 5)
     for shape in ((), (5,), (3, 1, 1), (2, 1, 4, 5)):
@@ -442,7 +452,7 @@ _SWEEPS = (
         quantized,
     ),
     *(top_k, scan, suppress, samplers, scatter),
-    *(softmax, layer_norm, rms_norm, movement, elementwise, check_and_update, generic),
+    *(softmax, layer_norm, rms_norm, movement, tied_lookup, elementwise, check_and_update, generic),
 )
 FAMILIES = {add.__name__: add for add in _SWEEPS}
 

@@ -122,7 +122,12 @@ def check(outputs, model, feeds, precision="fp32"):
 
 
 @pytest.mark.parametrize(
-    ("forms", "precision"), [((*FLOATS, *BYTES), "fp32"), ((float32_transposed,), "fp16")]
+    ("forms", "precision"),
+    [
+        ((float32_transposed, float16_twice, int8_for_each_row), "fp32"),
+        pytest.param((*FLOATS, *BYTES), "fp32", marks=pytest.mark.long),
+        pytest.param((float32_transposed,), "fp16", marks=pytest.mark.long),
+    ],
 )
 def test_results_on_hexagon(forms, precision):
     model, feeds = model_of(*forms)
@@ -135,8 +140,9 @@ def test_results_on_hexagon(forms, precision):
 @pytest.mark.parametrize(
     ("forms", "precision", "shim"),
     [
-        ((*FLOATS, *BYTES), "fp32", {}),
-        ((float32_transposed, inputs_of_the_product), "fp16", {"image_side": 0}),
+        ((int8_for_each_row, int8_weights_only), "fp32", {}),
+        pytest.param((*FLOATS, *BYTES), "fp32", {}, marks=pytest.mark.long),
+        pytest.param(FLOATS, "fp16", {"image_side": 0}, marks=pytest.mark.long),
         ((uint8_for_all, plain_integers), "fp32", {"dots": "cl_khr_integer_dot_product"}),
     ],
 )
