@@ -28,20 +28,20 @@ _FEWEST_PACKETS = 2000
 """On the longest thread. A shorter op consists largely of starting its kernels."""
 
 
-def macs_per_packet(dtypes: Iterable[str], precision: str) -> int:
+def macs_per_packet(op: str, dtypes: Iterable[str], precision: str) -> int:
     """HVX's limit for a product of operands of these types. The narrower one decides, but for
-    16-bit activations."""
+    16-bit activations. Block-quantized weights are no operand, and are multiplied as bytes."""
     names = set(dtypes)
     if names & {"int16", "uint16"}:
         return MACS_PER_PACKET["16-bit"]
-    if names & {"int8", "uint8"}:
+    if names & {"int8", "uint8"} or op == "block_dense":
         return MACS_PER_PACKET["8-bit"]
     return MACS_PER_PACKET[precision if names & {"float16", "float32"} else "fp32"]
 
 
 def hvx_limit(op: Op, precision: str) -> int:
     """``macs_per_packet`` for an op's first two inputs."""
-    return macs_per_packet((tensor["dtype"] for tensor in op["inputs"][:2]), precision)
+    return macs_per_packet(op["op"], (tensor["dtype"] for tensor in op["inputs"][:2]), precision)
 
 
 def shortfall(op: Op, thread_packets: float, target: Target, precision: str) -> str | None:

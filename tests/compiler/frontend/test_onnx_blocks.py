@@ -170,9 +170,9 @@ def test_gather_block_quantized_of_three_axes_is_right_and_has_a_note():
     assert "stored as floats" in checked(net).notes[0]
 
 
-@pytest.mark.parametrize("target", ["adreno"])
+@pytest.mark.parametrize("target", ["adreno", "hexagon"])
 def test_an_artifact_is_about_as_large_as_the_file_and_passes_verify(target, tmp_path, command):
-    """ONNX Runtime may round the input at that accuracy level, which ``verify`` must prevent."""
+    """At that accuracy level the device may round the input, and the oracle must not."""
     net = Net(21)
     x = matmul_nbits(net, net.input(1, 1024), 1024, 1024, attrs={"accuracy_level": 4})
     net.MatMul(x, dequantized(net, (1024, 1024), "int4", 0, 32))

@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.compiler.rounding import is_affected
-from tvm_qcom.graph import Tensor
+from tvm_qcom.graph import Node, Tensor
+from tvm_qcom.graph.attributes import BlockDenseAttrs
+from tvm_qcom.graph.rewrite import needed_nodes
 from tvm_qcom.tools.verify.layers import Layers, is_discontinuous
 from tvm_qcom.tools.verify.oracle import Answers, Arrays
 from tvm_qcom.tools.verify.replay import LAST_BITS, Replay
+from tvm_qcom.tools.verify.rounded_inputs import fixed_point_bound, int8_bounds
 
 _SHARE = {"fp32": 1e-4, "fp16": 2e-2}
 """How far a float may be off, as a share of the numbers that it was computed from."""
@@ -89,10 +92,32 @@ class Judge:
         """Whether a right device can be a whole step off here, which later layers may enlarge."""
         if layer.name in self.answers.inexact or self.has_discontinuity(layer):
             return True
+        if self._integer_products(layer):
+            return True
         return not layer.is_float and self._steps(layer, self.answers.calls[0][layer.name]) > 0
 
     def has_discontinuity(self, layer: Tensor) -> bool:
         return any(map(is_discontinuous, self.layers.nodes(layer)))
+
+    def _integer_products(self, layer: Tensor) -> list[Node]:
+        """Those with block-quantized weights, if the device makes integers of their input."""
+        nodes = () if self.in_float else self.layers.nodes(layer)
+        return [node for node in nodes if node.op == "block_dense"]
+
+    def _rounding_bounds(self, layer: Tensor, expected: np.ndarray, known: Arrays) -> np.ndarray:
+        """What those products add to the bounds. After one that rounds to int8 comes only a cast."""
+        bounds = np.zeros(())
+        for node in self._integer_products(layer):
+            x = node.inputs[0]
+            replay = Replay(needed_nodes(self.layers.nodes(layer), [x]), x, known)
+            if (values := replay.run() if replay.is_possible else known.get(x.name)) is None:
+                continue
+            if node.attrs_as(BlockDenseAttrs).rounds_input:
+                bounds = bounds + int8_bounds(node, values).reshape(layer.shape)
+            else:
+                most = _SHARE[self.precision] * _magnitudes(expected).max(initial=0)
+                bounds = bounds + min(fixed_point_bound(node, values, self.precision), most)
+        return bounds
 
     def _steps(self, layer: Tensor, expected: np.ndarray) -> int:
         """How far an integer may be off."""
@@ -171,7 +196,10 @@ class Judge:
             if self.answers.saturates:
                 clamped = np.clip(actual, np.finfo(actual.dtype).min, np.finfo(actual.dtype).max)
                 errors = np.where(clamped == expected, 0, errors)
-            allowed = np.asarray(self._float_bounds(layer, expected, errors, known))
+            rounding = self._rounding_bounds(layer, expected, known)
+            allowed = np.asarray(
+                self._float_bounds(layer, expected, errors - rounding, known) + rounding
+            )
         else:
             allowed = np.full(errors.shape, self._steps(layer, expected))
         ties = np.asarray(errors > allowed)

@@ -36,7 +36,8 @@ def limiter(program: HexagonProgram, op: int, kernels: Sequence[Counted], main: 
     losses = {f"it keeps {busy_threads:.0f} of {threads} threads busy": threads / busy_threads}
     if node.macs and total.multiplying:
         losses[_beside_multiplies(total, main)] = total.packets / total.multiplying
-        rate = limits.macs_per_packet((x.dtype for x in node.inputs[:2]), program.precision)
+        dtypes = (x.dtype for x in node.inputs[:2])
+        rate = limits.macs_per_packet(node.op, dtypes, program.precision)
         useful = node.macs / (rate * total.multiplying)
         losses[_within_multiplies(node, useful)] = 1 / useful
     else:

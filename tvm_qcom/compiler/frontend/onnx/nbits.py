@@ -12,6 +12,8 @@ from tvm_qcom.graph.blocks import block_dense
 from tvm_qcom.graph.builder import Builder, axis_of
 
 _WIDTHS = (2, 4, 8)
+_ALLOWS_INT8 = 4
+"""The ``accuracy_level`` at which the input may be rounded to int8. The lower ones name floats."""
 
 
 def _stored(x: Tensor, what: str) -> np.ndarray:
@@ -56,7 +58,7 @@ def _order_of_groups(groups: Tensor, depth: int, block: int) -> np.ndarray:
 
 
 def _matmul(b: Builder, op: Op) -> Tensor:
-    op.ignore("accuracy_level")  # It allows a coarser input, and does not ask for one.
+    rounds_input = op.attrs.get("accuracy_level", 0) == _ALLOWS_INT8
     op.choice("weight_prepacked", (0,), 0)
     x, bits, bias = floating(op.x), op.choice("bits", _WIDTHS, 4), op.input(5)
     outputs, depth, block = (op.attrs[name] for name in ("N", "K", "block_size"))
@@ -75,7 +77,8 @@ def _matmul(b: Builder, op: Op) -> Tensor:
     scales = BlockValues(_by_output(op.inputs[2], "scales", outputs, count))
     zero_points = _zero_points(op.input(3), outputs, count, bits)
     weights = BlockWeights(np.ascontiguousarray(codes), bits, block, scales, zero_points)
-    return block_dense(b, x, blocks.one_object(weights), bias if bias and bias.size else None)
+    bias = bias if bias and bias.size else None
+    return block_dense(b, x, blocks.one_object(weights), bias, rounds_input=rounds_input)
 
 
 def _table(op: Op) -> blocks.Packed:
