@@ -40,8 +40,8 @@ def rate(
 
 def stored_bytes(weights: BlockWeights, *, with_fine_scales: bool = False) -> str:
     """For each weight."""
-    arrays = pack(weights)[: 3 if with_fine_scales else 2]
-    return f"{sum(array.nbytes for array in arrays if array is not None) / weights.codes.size:.3f}"
+    arrays = pack(weights).arrays(with_fine=with_fine_scales)
+    return f"{sum(array.nbytes for array in arrays) / weights.codes.size:.3f}"
 
 
 def main() -> None:

@@ -17,10 +17,29 @@ def _fixed_weights(weights, size, columns):
     offsets = scales * (centre - np.asarray(weights.zero_points, "float64"))
     offsets = (offsets + (weights.offsets.values() if weights.offsets else 0)) / centre
     peaks = (np.abs(scales) + np.abs(offsets)).max(1, keepdims=True)
-    powers = np.frexp(peaks / 32760)[1]
-    fixed = np.rint(np.ldexp([scales, offsets], 15 - powers)).astype("int64")
+    if weights.scales.group > 1:
+        fixed, powers = _fixed_k_quant(weights, peaks)
+    else:
+        powers = np.frexp(peaks / 32760)[1]
+        fixed = np.rint(np.ldexp([scales, offsets], 15 - powers)).astype("int64")
     spread = fixed.repeat(weights.block // size, 2)[..., : columns // size]
     return *(_padded(each, columns // size) for each in spread), powers[:, 0]
+
+
+def _fixed_k_quant(weights, peaks):
+    """A group's float is rounded to 16 bits, and so is its product with each factor."""
+    groups, factors = [], []
+    for values, divisor in ((weights.scales, 1), (weights.offsets, 2 ** (weights.bits - 1))):
+        if values:
+            whole = values.factors.reshape(*values.floats.shape, -1).astype("int64")
+            reach = np.maximum(np.maximum(whole + 1, -whole).max(2, keepdims=True), 1)
+            room = 2 ** np.ceil(np.log2(reach))
+            groups.append(values.floats[..., None] * room / divisor * whole.any(2, keepdims=True))
+            factors.append((whole * 2**15 / room).astype("int64"))
+    powers = np.frexp(np.maximum(peaks, np.abs(groups).max((0, 2))) / 32760)[1]
+    short = _q15(np.rint(np.ldexp(groups, 15 - powers[..., None])).astype("int64"))
+    scales, *offsets = _q15(short * factors).reshape(len(groups), len(peaks), -1)
+    return np.array([scales, offsets[0] + scales if offsets else 0 * scales]) << 15, powers
 
 
 def _rounded_input(x, planes):

@@ -3,7 +3,7 @@
 docs/block-quantization.md describes their arithmetic. In the order of the work:
 
 ``splitting``  takes the bias, and scales that range too widely, out of a product
-``packing``    stores the weights once, for all that read them
+``packing``    stores the weights once, in one ``form`` for all that read them
 ``rounding``   makes a ``record`` of each row of a product's input
 ``tiling``     has the knobs, and divides the work
 ``product``    emits the loops over tiles, and ``step`` what is inside them
@@ -19,8 +19,9 @@ from tvm_qcom.graph.attributes import BlockAttrs, BlockDenseAttrs
 from tvm_qcom.graph.ir import Arithmetic, EpilogueStep
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon.blocks import rounding, tiling
+from tvm_qcom.schedules.hexagon.blocks.form import STEP, STRIP, Form
 from tvm_qcom.schedules.hexagon.blocks.lookup import LookupSpec, block_lookup
-from tvm_qcom.schedules.hexagon.blocks.packing import STEP, STRIP, Form, pack
+from tvm_qcom.schedules.hexagon.blocks.packing import pack
 from tvm_qcom.schedules.hexagon.blocks.product import Product
 from tvm_qcom.schedules.hexagon.blocks.record import Record
 from tvm_qcom.schedules.hexagon.blocks.rounding import RoundingSpec
@@ -75,19 +76,19 @@ class BlockProduct(HexagonFamily[tiling.Knobs]):
             return None
         if reader.fusion.floats.arithmetic is not Arithmetic.QFLOAT:
             return None
-        fusion = replace(
-            node.fusion, epilogue=(*steps, EpilogueStep("add", (-1, len(node.inputs))))
-        )
+        add = EpilogueStep("add", (-1, len(node.inputs)))
+        fusion = replace(node.fusion, epilogue=(*steps, add))
         return replace(node, inputs=[*node.inputs, other], fusion=fusion)
 
     def candidates(self, node: Node, target: Target) -> Sequence[tiling.Knobs]:
+        """Those that fit three planes fit two."""
         return tiling.candidates(_product(node, "fp32"), target)
 
     def lower(self, node: Node, knobs: tiling.Knobs, program: HexagonProgram) -> None:
         product, packed = _product(node, program.precision), pack(node.attrs_as(BlockAttrs).weights)
         has_fine_scales = product.record.planes > 1 and packed.fine is not None
         product = product._replace(has_fine_scales=has_fine_scales)
-        constants = [array for array in packed if array is not None][: 2 + has_fine_scales]
+        constants = packed.arrays(with_fine=has_fine_scales)
         pitch = product.strips * STRIP
         reads = [
             _records(node, product, program),
@@ -112,7 +113,7 @@ class BlockLookup(HexagonFamily[NoKnobs]):
         form, packed = Form.of(weights), pack(weights)
         has_fine_scales = packed.fine is not None
         spec = LookupSpec(indices.size, indices.itemsize, weights.shape[0], form, has_fine_scales)
-        constants = [program.constant(array) for array in packed if array is not None]
+        constants = map(program.constant, packed.arrays(with_fine=True))
         reads = [program.read(indices, plain(indices)), *constants]
         y = program.write(node.output, _with_pitch(node.output, form.steps * STEP))
         program.launch(Kernel(block_lookup, spec), reads, [y])
@@ -144,9 +145,7 @@ def _records(node: Node, product: Product, program: HexagonProgram) -> Buffer:
             f"{node.name or node.output.name!r} (block_dense) was given a NaN, an infinity, or a "
             f"value beyond {OPERAND_LIMIT:.1e}, which its integer sums cannot carry"
         )
-        kernel = Kernel(
-            rounding.round_blocks, RoundingSpec(product.rows, x.shape[-1], product.record)
-        )
+        spec = RoundingSpec(product.rows, x.shape[-1], product.record)
         reads = [program.read(x, whole(x)), program.constant(rounding.reciprocals())]
-        program.launch(kernel, reads, [records, fault])
+        program.launch(Kernel(rounding.round_blocks, spec), reads, [records, fault])
     return known[x, product.record]

@@ -1,4 +1,4 @@
-"""The kernel that looks up rows of block-quantized weights, in the strips of ``packing``.
+"""The kernel that looks up rows of block-quantized weights, in the strips of ``form``.
 
 A row is one lane of its strip. So scalar loads collect a step's codes, and vectors then make
 weights of them, 32 at a time. That is in fixed point, with the scales' fine parts.
@@ -8,12 +8,17 @@ import functools
 import operator
 from typing import Any, NamedTuple
 
+import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon import lanes
 from tvm_qcom.schedules.hexagon.blocks import conversion
-from tvm_qcom.schedules.hexagon.blocks.packing import (
+from tvm_qcom.schedules.hexagon.blocks.form import (
+    CHUNKS,
+    FACTOR_BITS,
     FINE_BITS,
+    OFFSETS,
+    SCALES,
     STEP_WORDS,
     STRIP,
     WORD,
@@ -37,7 +42,7 @@ class LookupSpec(NamedTuple):
 
 
 def _signed(word: int) -> int:
-    return word - (word >> 31 << 32)
+    return int(np.uint32(word).view(np.int32))
 
 
 def block_lookup(spec: LookupSpec) -> Any:
@@ -55,30 +60,39 @@ def block_lookup(spec: LookupSpec) -> Any:
         strip_bytes = form.strip_vectors * VECTOR
         b.prefetch(weights, strip * strip_bytes, strip_bytes)
 
-        def item(buffer: Any, vector: Expr, offset: int = 0, dtype: str = "int32") -> Expr:
+        def item(buffer: Any, vector: Expr, offset: Expr = 0, dtype: str = "int32") -> Expr:
             """From the row's lane."""
             return b.load(buffer, vector * VECTOR + lane * WORD + offset, dtype).astype("int32")
 
         def collect(first_vector: Expr, own_chunk: int) -> None:
             for word in range(STEP_WORDS):
                 pieces = (
-                    (item(weights, first_vector + piece.vector) >> piece.shift)
-                    & _signed(piece.mask)
-                    for piece in form.pieces(word, own_chunk)
+                    (item(weights, first_vector + vector) >> shift) & _signed(mask)
+                    for vector, shift, mask in form.pieces(word, own_chunk)
                 )
                 b.store(collected, word * WORD, functools.reduce(operator.or_, pieces))
 
-        def scales(turn: Expr, half: int, *, of_offsets: bool = False) -> Expr:
-            """Those of each column of a half, or its offsets, with their fine parts."""
-            parts = []
-            for part in range(form.parts):
-                vector = form.scale_vector(part, of_offsets=of_offsets) + chunk
-                value = item(weights, turn * form.turn_vectors + vector, 2 * half, "int16")
-                value <<= FINE_BITS
-                for buffer in fine:
-                    value += item(buffer, turn * form.scale_vectors + vector, 2 * half, "int16")
-                parts.append(b.splat(b.let(value)))
-            return b.vmux(b.first_bytes(VECTOR // 2), *parts) if len(parts) > 1 else parts[0]
+        def block_value(turn: Expr, first_vector: Expr, kind: int, part: int, half: int) -> Expr:
+            """A scale or an offset, with its fine part."""
+            vector = form.scale_vector(kind, part, chunk)
+            byte = 2 * (chunk if form.is_grouped else half)
+            value = item(weights, turn * form.turn_vectors + vector, byte, "int16") << FINE_BITS
+            for buffer in fine:
+                value += item(buffer, turn * form.scale_vectors + vector, byte, "int16")
+            if not form.is_grouped:
+                return b.let(value)
+            vector = first_vector + form.factor_vector(kind, part)
+            factor = item(weights, vector, CHUNKS * half + chunk, "int8").astype("int64")
+            value = (value.astype("int64") * factor >> FACTOR_BITS).astype("int32")
+            if kind == OFFSETS:
+                value += block_value(turn, first_vector, SCALES, part, half)
+            return b.let(value)
+
+        def of_columns(turn: Expr, first_vector: Expr, kind: int, half: int) -> Expr:
+            parts = range(form.parts)
+            values = (block_value(turn, first_vector, kind, part, half) for part in parts)
+            first, *second = map(b.splat, values)
+            return b.vmux(b.first_bytes(VECTOR // 2), first, *second) if second else first
 
         with b.loop(form.turns) as own_turn, b.loop(form.turn_steps) as step:
             turn = b.let(strip * form.turns + own_turn)
@@ -91,9 +105,9 @@ def block_lookup(spec: LookupSpec) -> Any:
             for half, code in enumerate(halves):
                 # The code less the centre, over the centre, as a Q31.
                 fraction = b.vxor(b.vaslw(code, 32 - form.bits), b.lvsplatw(SIGN))
-                value = lanes.high_multiply(b, scales(turn, half), fraction)
+                value = lanes.high_multiply(b, of_columns(turn, first, SCALES, half), fraction)
                 if form.has_offsets:
-                    value = b.vaddw(value, scales(turn, half, of_offsets=True))
+                    value = b.vaddw(value, of_columns(turn, first, OFFSETS, half))
                 vector = (task * form.steps + own_turn * form.turn_steps + step) * 2 + half
                 b.store(y, vector * VECTOR, conversion.as_floats(b, value, unit))
     return b.finish()

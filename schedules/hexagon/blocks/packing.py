@@ -1,131 +1,28 @@
-"""The one packed form of block-quantized weights, which every product and lookup reads.
+"""Brings block-quantized weights into the ``form`` that the kernels read, a few rows at a time."""
 
-A *strip* is 64 rows of the matrix, as two *chunks* of 32 lanes. A *step* is 64 of its columns, as
-two *halves* of 32. A word of a vector holds one row's codes for four neighbouring columns, as
-``vrmpy`` wants them, so a strip's step is 32 vectors of bytes: by word, then by chunk.
-
-Eight of those share as many stored vectors as a code has bits, so no bit is wasted. A stored byte
-has as many whole codes as fit, which one mask unpacks, and above them *pieces* of the remaining
-codes. With 4 bits, it thus holds a code of each chunk.
-
-Every type is brought to one form, in which ``centre`` is half the codes' range::
-
-    weight = scale * (code - centre) + offset * centre
-
-A scale or an offset is an int16, in units of a power of two that its row has. Their *fine* parts,
-a further 15 bits, are stored apart. They are for the readers that need more than int8's accuracy.
-
-A word of scales has that of each half of the step. With blocks of 16, a step has two *parts*, each
-with 16 columns of either half and a word of its own. A strip is a run of *turns*: the scales and
-any offsets, each by part and then by chunk, and the codes of the steps that share them.
-"""
-
-import collections
 import itertools
-import math
 import weakref
 from typing import NamedTuple
 
 import numpy as np
 
-from tvm_qcom.graph.block_weights import BlockWeights
-from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.graph.block_weights import BlockValues, BlockWeights
+from tvm_qcom.schedules.hexagon.blocks.form import (
+    CHUNKS,
+    FACTOR_BITS,
+    FINE_BITS,
+    HALF,
+    STEP,
+    STEP_WORDS,
+    STRIP,
+    Form,
+)
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.sizes import ceil_div
 
-CHUNKS = 2
-STRIP = CHUNKS * CHUNK
-STEP, HALF, WORD = 64, 32, 4
-STEP_WORDS = STEP // WORD
-FINE_BITS = 15
-
-_EACH_BYTE = 0x01010101
-_MOST_STEPS_IN_A_TURN = 4
 _SCALE_BITS = 15
 _GREATEST_UNITS = 32_760
 """A block's scale and offset add up to at most this, which leaves room for their rounding."""
-
-
-class Piece(NamedTuple):
-    """Neighbouring bits of the codes in one vector of bytes."""
-
-    vector: int
-    """The stored vector that has them, among those of a step."""
-    shift: int
-    """From their place in its bytes down to their place in the codes. It is never negative."""
-    mask: int
-    """Their bits in a word of four codes."""
-
-
-class Form(NamedTuple):
-    """All that a kernel needs to know of the weights, but for their number of rows."""
-
-    bits: int
-    parts: int
-    has_offsets: bool
-    turn_steps: int
-    turns: int
-
-    @classmethod
-    def of(cls, weights: BlockWeights) -> "Form":
-        zeros, block = weights.zero_points, weights.block
-        is_centred = not isinstance(zeros, np.ndarray) and zeros == 1 << (weights.bits - 1)
-        turn_steps = 1 if block % STEP else math.gcd(block // STEP, _MOST_STEPS_IN_A_TURN)
-        return cls(
-            bits=weights.bits,
-            parts=2 if block % HALF else 1,
-            has_offsets=bool(weights.offsets) or not is_centred,
-            turn_steps=turn_steps,
-            turns=ceil_div(weights.shape[1], turn_steps * STEP),
-        )
-
-    @property
-    def centre(self) -> int:
-        return 1 << (self.bits - 1)
-
-    @property
-    def excess_bits(self) -> int:
-        """By how much a sum of 32 centred codes, each times an int8, can outgrow an int16."""
-        return max(self.bits - 4, 0)
-
-    def pieces(self, word: int, chunk: int) -> list[Piece]:
-        """Where a step has a chunk's codes for the columns of a word."""
-        bits, (group, code) = self.bits, divmod(word * CHUNKS + chunk, 8)
-        whole_codes, spare_bits = divmod(8, bits)
-        if code < whole_codes * bits:
-            vector, place = divmod(code, whole_codes)
-            return [Piece(group * bits + vector, place * bits, (2**bits - 1) * _EACH_BYTE)]
-        # The other codes take the spare bits of the group's vectors in turn.
-        masks: collections.Counter[tuple[int, int]] = collections.Counter()
-        for bit in range(bits):
-            vector, place = divmod((code - whole_codes * bits) * bits + bit, spare_bits)
-            masks[group * bits + vector, whole_codes * bits + place - bit] += _EACH_BYTE << bit
-        return [Piece(*place, mask) for place, mask in masks.items()]
-
-    @property
-    def steps(self) -> int:
-        return self.turns * self.turn_steps
-
-    @property
-    def step_vectors(self) -> int:
-        return STRIP * STEP * self.bits // 8 // VECTOR
-
-    @property
-    def scale_vectors(self) -> int:
-        """Those of a turn's scales and offsets."""
-        return self.parts * CHUNKS * (2 if self.has_offsets else 1)
-
-    @property
-    def turn_vectors(self) -> int:
-        return self.scale_vectors + self.turn_steps * self.step_vectors
-
-    @property
-    def strip_vectors(self) -> int:
-        return self.turns * self.turn_vectors
-
-    def scale_vector(self, part: int, *, of_offsets: bool = False) -> int:
-        """Where a turn has the first chunk's scales, or its offsets, for a part."""
-        return (part + self.parts * of_offsets) * CHUNKS
 
 
 class Packed(NamedTuple):
@@ -135,7 +32,12 @@ class Packed(NamedTuple):
     exponents: np.ndarray
     """int32. For each row, the power of two that is the unit of its scales and offsets."""
     fine: np.ndarray | None
-    """As ``strips`` without the codes. None if they would all be zero."""
+    """For the scales and offsets at the start of each turn. None if they would all be zero."""
+
+    def arrays(self, *, with_fine: bool) -> list[np.ndarray]:
+        """In the order of the kernels' parameters."""
+        fine = [self.fine] if with_fine and self.fine is not None else []
+        return [self.strips, self.exponents, *fine]
 
 
 _packed: weakref.WeakKeyDictionary[BlockWeights, Packed] = weakref.WeakKeyDictionary()
@@ -166,32 +68,78 @@ def _pack(weights: BlockWeights, form: Form) -> Packed:
     exponents = np.zeros(count * STRIP, np.int32)
     for rows in weights.chunks(STRIP):
         own = slice(rows.start // STRIP, ceil_div(rows.stop, STRIP))
-        scales, offsets = centred(weights, rows)
-        peaks = (np.abs(scales) + np.abs(offsets)).max(1)
+        steps = _arrange_codes(weights.codes[rows], form)
+        values = np.stack(centred(weights, rows)[: form.kinds])
+        peaks = np.abs(values).sum(0).max(1)
+        if form.is_grouped:
+            values, factors = _groups(weights, rows, form)
+            peaks = np.maximum(peaks, np.abs(values).max((0, 2)))
+            steps[:, :, : form.factor_vectors] = _arrange_factors(factors, form, weights.block)
         exponents[rows] = np.frexp(peaks * (2**_SCALE_BITS / _GREATEST_UNITS))[1] - _SCALE_BITS
-        values = np.stack([scales, offsets] if form.has_offsets else [scales])
         fixed = np.rint(np.ldexp(values, FINE_BITS - exponents[rows, None])).astype(np.int32)
         coarse = (fixed + (1 << (FINE_BITS - 1))) >> FINE_BITS
         strips[own, :, :head] = _arrange_scales(coarse, form, weights.block)
+        strips[own, :, head:] = steps.reshape(len(steps), form.turns, -1, CHUNK)
         fine[own] = _arrange_scales(fixed - (coarse << FINE_BITS), form, weights.block)
-        strips[own, :, head:] = _arrange_codes(weights.codes[rows], form)
     return Packed(strips, exponents, fine if fine.any() else None)
 
 
+def _groups(weights: BlockWeights, rows: slice, form: Form) -> tuple[np.ndarray, np.ndarray]:
+    """The values [kinds, rows, groups], and their factors [kinds, rows, blocks] in 128ths.
+
+    Each group's factors are doubled for as long as they fit, so that its value wastes no bits.
+    """
+
+    def lifted(values: BlockValues, divisor: int) -> tuple[np.ndarray, np.ndarray]:
+        assert values.factors is not None
+        floats = values.floats[rows].astype(np.float64) / divisor
+        factors = values.factors[rows].reshape(*floats.shape, -1)
+        bits = np.frexp(np.maximum(factors, ~factors).max(2))[1]
+        doubled = factors << (FACTOR_BITS - bits)[..., None]
+        return np.ldexp(floats, bits) * factors.any(2), doubled.reshape(len(floats), -1)
+
+    kinds = [lifted(weights.scales, 1)]
+    if weights.offsets:
+        kinds.append(lifted(weights.offsets, form.centre))
+    return np.stack([values for values, _ in kinds]), np.stack([factors for _, factors in kinds])
+
+
+def _by_lane(values: np.ndarray, dtype: str) -> np.ndarray:
+    """From [kinds, rows, n] to [kinds, strips, chunks, lanes, n + 1], with zeros added."""
+    padded = np.pad(values.astype(dtype), ((0, 0), (0, -values.shape[1] % STRIP), (0, 1)))
+    return padded.reshape(len(values), -1, CHUNKS, CHUNK, padded.shape[2])
+
+
+def _by_half(by_lane: np.ndarray, steps: range, form: Form, block: int) -> np.ndarray:
+    """In place of the last axis, the blocks: [some steps, parts, halves]."""
+    step, part, half = np.ix_(steps, range(form.parts), range(2))
+    first_columns = step * STEP + half * HALF + part * (HALF // 2)
+    return by_lane.take(first_columns // block, -1, mode="clip")
+
+
+def _as_vectors(items: np.ndarray) -> np.ndarray:
+    """From [strips, turns or steps, ...] to words, as [strips, turns or steps, vectors, lanes]."""
+    flat = np.ascontiguousarray(items).reshape(*items.shape[:2], -1)
+    return flat.view(np.uint32).reshape(*items.shape[:2], -1, CHUNK)
+
+
 def _arrange_scales(values: np.ndarray, form: Form, block: int) -> np.ndarray:
-    """From [scales and offsets, rows, blocks] to the words of [strips, turns, vectors, lanes]."""
-    kinds, rows, blocks = values.shape
-    padded = np.pad(values.astype(np.int16), ((0, 0), (0, -rows % STRIP), (0, 1)))
-    turn, part, half = np.ogrid[: form.turns, : form.parts, :2]
-    first_columns = turn * form.turn_steps * STEP + half * HALF + part * (HALF // 2)
-    picked = padded.take(np.minimum(first_columns // block, blocks), 2)
-    by_lane = picked.reshape(kinds, -1, CHUNKS, CHUNK, form.turns, form.parts, 2)
-    in_order = np.ascontiguousarray(by_lane.transpose(1, 4, 0, 5, 2, 3, 6))
-    return in_order.view(np.uint32).reshape(-1, form.turns, form.scale_vectors, CHUNK)
+    """The start of each turn, from [kinds, rows, blocks or groups]."""
+    by_lane = _by_lane(values, "int16")
+    if form.is_grouped:
+        return _as_vectors(np.einsum("ksclt->stklc", by_lane[..., :-1]))
+    by_half = _by_half(by_lane, range(0, form.steps, form.turn_steps), form, block)
+    return _as_vectors(np.einsum("kscltph->stkpclh", by_half))
+
+
+def _arrange_factors(factors: np.ndarray, form: Form, block: int) -> np.ndarray:
+    """The start of each step, from [kinds, rows, blocks]."""
+    by_half = _by_half(_by_lane(factors, "int8"), range(form.steps), form, block)
+    return _as_vectors(np.einsum("kscltph->stkplhc", by_half))
 
 
 def _arrange_codes(codes: np.ndarray, form: Form) -> np.ndarray:
-    """From [rows, columns] to the words of [strips, turns, vectors, lanes]."""
+    """From [rows, columns] to the words of [strips, steps, vectors, lanes], without factors."""
     rows, columns = codes.shape
     padded = np.pad(codes, ((0, -rows % STRIP), (0, form.steps * STEP - columns)))
     words = np.ascontiguousarray(padded).view(np.uint32)
@@ -201,4 +149,4 @@ def _arrange_codes(codes: np.ndarray, form: Form) -> np.ndarray:
     for word, chunk in itertools.product(range(STEP_WORDS), range(CHUNKS)):
         for piece in form.pieces(word, chunk):
             stored[:, :, piece.vector] |= (vectors[:, :, word, chunk] & piece.mask) << piece.shift
-    return stored.reshape(len(vectors), form.turns, -1, CHUNK)
+    return stored

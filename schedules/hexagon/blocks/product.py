@@ -1,6 +1,6 @@
 """The kernel of a product with block-quantized weights.
 
-Layout: the weights are the strips of ``packing``, and the inputs the those of ``record``.
+Layout: the weights are the strips of ``form``, and the inputs the those of ``record``.
 
 Register tile: a few rows by a few strips, with a 32-bit total for each row and chunk. Rows share
 the loads and the unpacking of the weights, and strips the loads of the inputs. Either frees slots
@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tvm_qcom.schedules.hexagon.blocks import conversion
-from tvm_qcom.schedules.hexagon.blocks.packing import CHUNKS, Form
+from tvm_qcom.schedules.hexagon.blocks.form import CHUNKS, Form
 from tvm_qcom.schedules.hexagon.blocks.record import UNIT_EXPONENT, Record
 from tvm_qcom.schedules.hexagon.blocks.step import Inputs, Step, Weights
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr

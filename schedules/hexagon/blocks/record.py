@@ -16,7 +16,7 @@ scaled sums  For each part: those times the mantissas. Only for one plane, and w
 from typing import NamedTuple
 
 from tvm_qcom.schedules.hexagon import lanes
-from tvm_qcom.schedules.hexagon.blocks.packing import STEP, WORD, Form
+from tvm_qcom.schedules.hexagon.blocks.form import STEP, WORD, Form
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Expr
 from tvm_qcom.schedules.hexagon.qfloat.fixed import BIAS
 from tvm_qcom.schedules.sizes import round_up

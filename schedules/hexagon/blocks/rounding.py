@@ -12,7 +12,7 @@ import numpy as np
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon import lanes
-from tvm_qcom.schedules.hexagon.blocks.packing import HALF, STEP, WORD
+from tvm_qcom.schedules.hexagon.blocks.form import HALF, STEP, WORD
 from tvm_qcom.schedules.hexagon.blocks.record import DIGIT_BITS, SHIFT, UNIT_EXPONENT, Record
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.prefetch import Stream

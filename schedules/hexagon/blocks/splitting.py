@@ -17,11 +17,13 @@ import weakref
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tvm_qcom.graph import Graph, Node
-from tvm_qcom.graph.attributes import BlockAttrs
+from tvm_qcom.graph.attributes import BlockAttrs, BlockDenseAttrs
 from tvm_qcom.graph.block_weights import BlockValues, BlockWeights
 from tvm_qcom.graph.builder import Builder
+from tvm_qcom.schedules.hexagon.blocks.form import Form
 from tvm_qcom.schedules.hexagon.blocks.packing import centred
 
 _FAINT = 2.0**-9
@@ -45,6 +47,9 @@ def split_products(graph: Graph) -> Graph:
                 f"the weights of {node.name or node.output.name!r} are stored and multiplied "
                 f"{len(pieces)} times, since their scales range too widely for one pass"
             )
+        elif Form.of(weights).is_grouped and not node.attrs_as(BlockDenseAttrs).rounds_input:
+            # A kernel rounds the products of a group's scale, so those would have only 16 bits.
+            pieces = [_only(weights, True)]
         nodes += _sum_of_products(node, pieces or [weights])
     return replace(graph, nodes=nodes, notes=notes)
 
@@ -65,7 +70,7 @@ def _sum_of_products(node: Node, pieces: list[BlockWeights]) -> list[Node]:
 
 
 def _split(weights: BlockWeights) -> list[BlockWeights]:
-    """Matrices that add up to the weights, the strongest first. None if they need no split."""
+    """Matrices that add up to the weights, the strongest first. Empty if they need no split."""
     shape = (weights.shape[0], weights.blocks)
     is_strong, is_faint = np.empty(shape, bool), np.empty(shape, bool)
     for rows in weights.chunks():
@@ -78,11 +83,11 @@ def _split(weights: BlockWeights) -> list[BlockWeights]:
     return [_only(weights, is_strong), *(_split(faint) or [faint])]
 
 
-def _only(weights: BlockWeights, blocks: np.ndarray) -> BlockWeights:
-    """The weights, with zeros outside some blocks."""
+def _only(weights: BlockWeights, blocks: ArrayLike) -> BlockWeights:
+    """The weights, with no groups, and with zeros outside some blocks."""
 
     def kept(values: BlockValues) -> BlockValues:
-        return BlockValues(values.values() * blocks)
+        return BlockValues(np.where(blocks, values.values(), 0))
 
     offsets = kept(weights.offsets) if weights.offsets else None
     return replace(weights, scales=kept(weights.scales), offsets=offsets)

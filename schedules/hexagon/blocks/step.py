@@ -13,13 +13,15 @@ bits, a sum outgrows a halfword, and its lowest bits take a ``vdmpy`` of their o
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tvm_qcom.schedules.hexagon.blocks import record as records
-from tvm_qcom.schedules.hexagon.blocks.packing import (
+from tvm_qcom.schedules.hexagon.blocks.form import (
     CHUNKS,
     FINE_BITS,
+    OFFSETS,
+    SCALES,
     STEP,
     STEP_WORDS,
     WORD,
@@ -95,6 +97,7 @@ class Step:
         self.record = rows[0].record
         places = itertools.product(range(len(rows)), range(self.record.planes))
         self.lines = list(itertools.starmap(_Line, places))
+        self._block_values = functools.cache(self._make_block_values)
 
     def values(self) -> dict[tuple[int, int], Expr]:
         """What the step adds for each row and chunk, in its own units."""
@@ -119,14 +122,14 @@ class Step:
         sums: dict[_Line, list[Expr]] = {line: [None] * CHUNKS for line in self.lines}
         for word in range(first_word, first_word + words):
             # The second chunk goes first: with 4 bits, its bytes need no unpacking.
-            for chunk, line in itertools.product(reversed(range(CHUNKS)), self.lines):
-                if line is self.lines[0]:
-                    codes = self._codes(word, chunk)
-                levels, total = self.rows[line.row].planes[line.plane][word], sums[line][chunk]
-                if total is None:
-                    sums[line][chunk] = b.vrmpybus(codes, levels)
-                else:
-                    sums[line][chunk] = b.vrmpybus_acc(total, codes, levels)
+            for chunk in reversed(range(CHUNKS)):
+                codes = self._codes(word, chunk)
+                for line, totals in sums.items():
+                    levels = self.rows[line.row].planes[line.plane][word]
+                    if word == first_word:
+                        totals[chunk] = b.vrmpybus(codes, levels)
+                    else:
+                        totals[chunk] = b.vrmpybus_acc(totals[chunk], codes, levels)
         if self.form.bits == _NIBBLE:
             return {line: [low, b.vsubw(both, low)] for line, (low, both) in sums.items()}
         return sums
@@ -157,20 +160,41 @@ class Step:
         sums = b.vasrwh(second, first, dropped) if dropped else b.vshufeh(second, first)
         sums = b.vsubh(sums, inputs.spread_word(record.sum_word(line.plane, part)))
 
-        def plus_offsets(value: Expr, stored: Vectors) -> Expr:
+        def plus_offsets(value: Expr, of_kind: Callable[[int], Expr]) -> Expr:
             if not form.has_offsets:
                 return value
-            offsets = stored[form.scale_vector(part, of_offsets=True) + chunk]
             input_sums = inputs.header[record.offset_word(line.plane, part)]
-            return b.vdmpyhsat_acc(value, offsets, input_sums)
+            return b.vdmpyhsat_acc(value, of_kind(OFFSETS), input_sums)
 
-        place = form.scale_vector(part) + chunk
-        scales = self.weights.scales[place]
+        def coarse(kind: int) -> Expr:
+            return self._block_values(kind, part, chunk)
+
+        scales = coarse(SCALES)
         if record.planes == 1:
             scales = b.vmpyhsrs(scales, inputs.header[records.MANTISSAS])
-        yield _Term(plus_offsets(b.vdmpyhvsat(sums, scales), self.weights.scales), shift)
+        yield _Term(plus_offsets(b.vdmpyhvsat(sums, scales), coarse), shift)
         if excess:
             lowest = b.vand(b.vshufeh(second, first), b.splat((1 << excess) - 1, "int16"))
             yield _Term(b.vdmpyhvsat(lowest, scales), shift + excess)
-        if (fine := self.weights.fine_scales) and line.plane == 0:
-            yield _Term(plus_offsets(b.vdmpyhvsat(sums, fine[place]), fine), FINE_BITS)
+        if (stored := self.weights.fine_scales) and line.plane == 0:
+
+            def fine(kind: int) -> Expr:
+                return stored[form.scale_vector(kind, part, chunk)]
+
+            yield _Term(plus_offsets(b.vdmpyhvsat(sums, fine(SCALES)), fine), FINE_BITS)
+
+    def _make_block_values(self, kind: int, part: int, chunk: int) -> Expr:
+        """The scales or the offsets of both halves."""
+        b, form = self.b, self.form
+        stored = self.weights.scales[form.scale_vector(kind, part, chunk)]
+        if not form.is_grouped:
+            return stored
+        both = self.weights.codes[form.scale_vectors + form.factor_vector(kind, part)]
+        if chunk:
+            group, factors = b.vshufoh(stored, stored), b.vand(both, b.splat(-256, "int16"))
+        else:
+            group, factors = b.vshufeh(stored, stored), b.vaslh(both, 8)
+        values = b.vmpyhvsrs(group, factors)
+        if kind == OFFSETS:
+            return b.vaddh(values, self._block_values(SCALES, part, chunk))
+        return values

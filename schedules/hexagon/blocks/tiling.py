@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_qcom.schedules.hexagon.adaptable import Adaptable, Room, Variant, dependable_vtcm
-from tvm_qcom.schedules.hexagon.blocks.packing import CHUNKS, STEP_WORDS
+from tvm_qcom.schedules.hexagon.blocks.form import CHUNKS, STEP_WORDS
 from tvm_qcom.schedules.hexagon.blocks.product import Product, ProductSpec, block_product
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.panels import search
@@ -81,7 +81,7 @@ def _tile_packets(product: Product, rows: int, strips: int) -> float:
     lines, code_vectors = rows * planes, STEP_WORDS * CHUNKS
     sums = lines * form.parts * CHUNKS  # In a strip. Each is packed, centred, scaled and added.
     dots = sums * (1 + form.has_offsets + (form.excess_bits > 0))
-    scalings = sums if planes == 1 else 0
+    scalings = form.factor_vectors * CHUNKS + (sums if planes == 1 else 0)
     multiplier_packets = strips * ((lines * code_vectors + dots) / 2 + scalings)
 
     loads = form.step_vectors + form.scale_vectors

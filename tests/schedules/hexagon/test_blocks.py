@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 
@@ -22,6 +23,7 @@ from tvm_qcom.graph import Graph, Tensor
 from tvm_qcom.graph.block_weights import BlockValues
 from tvm_qcom.graph.blocks import block_dense, block_gather
 from tvm_qcom.graph.builder import Builder
+from tvm_qcom.schedules.hexagon.blocks.form import Form
 from tvm_qcom.schedules.hexagon.blocks.packing import pack
 
 CHIP = "hexagon-qcs6490"
@@ -94,8 +96,8 @@ def test_an_input_that_may_not_be_rounded_keeps_more_planes(planes, options):
     check_products([(onnx_weights(rng, 70, 200, **options), activations(rng, 3, 200))], planes)
 
 
-@pytest.mark.parametrize("kind", ["Q4_0", "Q8_0"])
-def test_extreme_inputs_neither_overflow_nor_spoil_other_blocks(kind):
+@pytest.mark.parametrize(("kind", "target"), [("Q4_0", f"{CHIP}-nodma"), ("Q8_0", "hexagon-v73")])
+def test_extreme_inputs_neither_overflow_nor_spoil_other_blocks(kind, target):
     """The weights are too large for one pass. The first rows give the greatest sums there are."""
     rng, depth = np.random.default_rng(3), 64 * 260
     weights = gguf_weights(rng, kind, 64, depth)
@@ -105,12 +107,26 @@ def test_extreme_inputs_neither_overflow_nor_spoil_other_blocks(kind):
     x[4] *= 1e15
     x[5] *= 1e-20
     weights.codes[1:, 100] = weights.zero_points  # These rows do not see the outlier.
-    (y,) = check_products([(weights, x)], 1, f"{CHIP}-nodma").outputs
+    (y,) = check_products([(weights, x)], 1, target).outputs
     expected = x @ real_weights(weights).T
     assert not y[1].any()
     assert max(relative_error(y[row], expected[row]) for row in (0, 2, 4, 5, 6)) < ERRORS[1]
     # The outlier's block is lost, as in any int8 form. That is 32 of the terms.
     assert relative_error(y[3, 1:], expected[3, 1:]) < 2 * np.sqrt(32 / depth)
+
+
+def test_k_quants_keep_their_precision_for_an_input_that_is_not_rounded():
+    weights = gguf_weights(np.random.default_rng(0), "Q4_K", 8, 256)
+    (product,) = (n for n in lower(product_graph(weights, 1)).graph.nodes if n.macs)
+    assert not Form.of(product.attrs.weights).is_grouped
+    np.testing.assert_array_equal(product.attrs.weights.dequantize(), weights.dequantize())
+
+
+def test_each_type_is_stored_about_as_small_as_in_its_file():
+    for kind in GGUF_TYPES:
+        count, nbytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+        stored = pack(gguf_weights(np.random.default_rng(0), kind, 64, 256)).strips.nbytes
+        assert stored <= 64 * 256 // count * nbytes * (1.2 if kind == "Q2_K" else 1.04), kind
 
 
 @pytest.mark.parametrize("target", ["hexagon", "hexagon-v66"])

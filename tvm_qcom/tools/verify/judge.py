@@ -105,7 +105,7 @@ class Judge:
         return [node for node in nodes if node.op == "block_dense"]
 
     def _rounding_bounds(self, layer: Tensor, expected: np.ndarray, known: Arrays) -> np.ndarray:
-        """What those products add to the bounds. After one that rounds to int8 comes only a cast."""
+        """What those products add to the bounds. Only a cast follows one that rounds to int8."""
         bounds = np.zeros(())
         for node in self._integer_products(layer):
             x = node.inputs[0]
