@@ -170,7 +170,7 @@ def test_gather_block_quantized_of_three_axes_is_right_and_has_a_note():
     assert "stored as floats" in checked(net).notes[0]
 
 
-@pytest.mark.parametrize("target", ["adreno", "hexagon"])
+@pytest.mark.parametrize("target", [pytest.param("adreno", marks=pytest.mark.long), "hexagon"])
 def test_an_artifact_is_about_as_large_as_the_file_and_passes_verify(target, tmp_path, command):
     """At that accuracy level the device may round the input, and the oracle must not."""
     net = Net(21)
@@ -182,13 +182,9 @@ def test_an_artifact_is_about_as_large_as_the_file_and_passes_verify(target, tmp
     assert command("verify", model, "--target", target).status == 0
 
 
-@pytest.mark.parametrize(
-    ("target", "tokens"),
-    [
-        pytest.param("adreno", 1, marks=pytest.mark.long),
-        pytest.param("adreno", 4, marks=pytest.mark.long),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["adreno", "hexagon"])
+@pytest.mark.parametrize("tokens", [1, 4])
 def test_a_decoder_as_onnxruntime_genai_writes_it(target, tokens, tmp_path):
     model, caches = onnx_blocks.genai_decoder(tokens)
     path, rng = saved(model, tmp_path), np.random.default_rng(0)
