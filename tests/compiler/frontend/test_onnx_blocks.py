@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import tvm_qcom
 from tests.helpers import host, onnx_blocks
@@ -103,6 +104,16 @@ def test_dequantized_blocks_before_products_and_gathers(dtype, has_zero_points, 
     net.Gather(weights(1), net.feed(IDS))
     net.Gather(weights(0), net.feed(IDS), axis=-1)
     assert_all_packed(net)
+
+
+def test_weights_stay_packed_in_a_branch_that_reads_them_from_outside():
+    net = Net(21)
+    product = net.MatMul(net.input(3, 32), dequantized(net, (32, 12), "int4", 0, 16))
+    result = helper.make_tensor_value_info(product, TensorProto.FLOAT, (3, 12))
+    branch = helper.make_graph([net.nodes.pop()], "branch", [], [result])
+    net.If(np.array(True), then_branch=branch, else_branch=branch)
+    graph = stages.load(from_onnx(net.model(net.nodes[-1].output[0])))
+    assert ([node.op for node in graph.nodes], graph.notes) == (["block_dense"], [])
 
 
 def test_4_bit_weights_with_a_scale_for_each_output_or_for_all():

@@ -182,10 +182,9 @@ class _Reader:
         if self._keeps_weights_packed(node):
             return
         op = self._op(node)
-        given = dict(zip(node.input, op.inputs.given, strict=True))
-        read = _tensors(
-            [given.get(name) or self._value(name) for name in structure.names_read(node)]
-        )
+        # A graph inside the node may be able to leave the weights that it reads packed.
+        values = (self._value(name, may_be_packed=True) for name in structure.names_read(node))
+        read = _tensors([value for value in values if not isinstance(value, blocks.Packed)])
         first = len(self.b.nodes)
         try:
             results = self.padding.convert(op, lambda op: self._convert(node, op))
