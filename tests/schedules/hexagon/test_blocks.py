@@ -23,6 +23,7 @@ from tvm_qcom.graph import Graph, Tensor
 from tvm_qcom.graph.block_weights import BlockValues
 from tvm_qcom.graph.blocks import block_dense, block_gather
 from tvm_qcom.graph.builder import Builder
+from tvm_qcom.schedules.hexagon.blocks import tiling
 from tvm_qcom.schedules.hexagon.blocks.form import Form
 from tvm_qcom.schedules.hexagon.blocks.packing import pack
 
@@ -54,6 +55,7 @@ def check_products(cases, planes, target="hexagon"):
     graphs = [product_graph(weights, len(x), rounds_input=planes == 1) for weights, x in cases]
     precision = "fp16" if planes == 2 else "fp32"
     ran = dsp.run(together(graphs), [x for _, x in cases], target, precision=precision)
+    assert [op["op"] for op in ran.ops].count("block_dense") == len(cases), "a matrix was split"
     for (weights, x), y in zip(cases, ran.outputs, strict=True):
         np.testing.assert_array_equal(y, exact_product(x, weights, planes), repr(weights))
         assert relative_error(y, x @ real_weights(weights).T) < ERRORS[planes], weights
@@ -208,3 +210,22 @@ def test_packets_and_traffic(rows, outputs, rate):
     assert pack(weights).strips.nbytes == file_bytes
     traffic = dsp.trace(graph, [x], CHIP).report["dram_bytes"]
     assert traffic < 1.1 * file_bytes + 2 * (x.nbytes + ran.outputs[0].nbytes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(20))
+def test_random_shapes_types_and_knobs(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    rows, outputs = rng.choice([1, 2, 3, 9]), rng.choice([64, 128, 192, 512]) - rng.integers(40)
+    depth, planes = int(rng.choice([512, 768, 8192])), 1
+    if seed % 2:
+        weights = gguf_weights(rng, list(GGUF_TYPES)[seed // 2], outputs, depth)
+    else:
+        depth, planes = depth - int(rng.integers(256)), int(rng.integers(1, 4))
+        bits, block = int(rng.integers(2, 9)), int(rng.choice([16, 32, 48, 64, 128, 192, 1024]))
+        types = rng.choice(["float16", "float32"]), rng.choice([None, "uint8", "float32"])
+        weights = onnx_weights(rng, outputs, depth, bits, block, *types)
+    candidates = tiling.candidates
+    monkeypatch.setattr(tiling, "candidates", lambda *args: rng.permutation(candidates(*args)))
+    target = rng.choice([CHIP, "hexagon-v66", "hexagon-v73-hmx", "hexagon-v81"])
+    check_products([(weights, activations(rng, rows, depth))], planes, str(target))
