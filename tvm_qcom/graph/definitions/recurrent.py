@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tvm import te, tirx
+from tvm import tirx
 
 from tvm_qcom.graph import functions
 from tvm_qcom.graph.attributes import RecurrentAttrs
 from tvm_qcom.graph.cells import CELLS, CellMath, Phase, Step
 from tvm_qcom.graph.definitions.scope import Expr, Scope, Stage
+from tvm_qcom.graph.definitions.statements import extern
 
 _MATH: CellMath[Expr] = CellMath(
     number=lambda value: tirx.const(value, "float32"),
@@ -74,5 +75,5 @@ def recurrent(scope: Scope, *operands: Stage) -> Stage:
 
         return _loop(directions, lambda d: [_loop(batch, lambda n: sequence(d, n))])
 
-    shapes = [scope.out.shape, (cell.gates,)]
-    return te.extern(shapes, list(operands), loops, "recurrent", ["float32", "float32"])[0]
+    outputs = [(scope.out.shape, "float32"), ((cell.gates,), "float32")]
+    return extern("recurrent", operands, outputs, loops)
