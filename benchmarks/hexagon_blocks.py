@@ -62,7 +62,7 @@ def main() -> None:
         weights = onnx_weights(rng, SIDE, SIDE)
         file_bytes = f"{1 / 2 + weights.scales.floats.itemsize / weights.block:.3f}"
         for name, rounds_input, precision in (
-            ("`accuracy_level` 4", True, "fp32"),
+            ("`accuracy_level` 4 or none", True, "fp32"),
             ("`--precision fp16`", False, "fp16"),
             ("otherwise", False, "fp32"),
         ):

@@ -30,10 +30,12 @@ def nbits_operands(net, outputs, depth, bits=4, block=32, dtype="float32", zero_
 
 
 def matmul_nbits(net, x, outputs, depth, bits=4, block=32, *, extra=(), attrs=(), **form):
-    """``extra`` are the inputs ``g_idx`` and ``bias``."""
+    """``extra`` are the inputs ``g_idx`` and ``bias``. An attribute that is None is left out."""
     operands = nbits_operands(net, outputs, depth, bits, block, **form)
     sizes = {"N": outputs, "K": depth, "bits": bits, "block_size": block}
-    return net.MatMulNBits(x, *operands, *extra, **sizes, **dict(attrs), **MICROSOFT)
+    attrs = {"accuracy_level": 1} | dict(attrs)
+    given = {name: value for name, value in attrs.items() if value is not None}
+    return net.MatMulNBits(x, *operands, *extra, **sizes, **given, **MICROSOFT)
 
 
 def codes(net, dtype, *shape):
@@ -110,5 +112,6 @@ def genai_decoder(tokens, accuracy_level=0):
         gate = linear(x, 2 * WIDTH)
         gated = net.Mul(net.Mul(gate, net.Sigmoid(gate)), linear(x, 2 * WIDTH))
         x, residual = normalized(residual, linear(gated, WIDTH, 2 * WIDTH))
-    logits = net.MatMulNBits(x, weights, scales, N=WORDS, K=WIDTH, block_size=32, **MICROSOFT)
+    head = {"N": WORDS, "K": WIDTH, "block_size": 32, "accuracy_level": accuracy_level}
+    logits = net.MatMulNBits(x, weights, scales, **head, **MICROSOFT)
     return net.model(logits, *caches.values()), caches

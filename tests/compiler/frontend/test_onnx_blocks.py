@@ -57,6 +57,17 @@ def test_float_zero_points_and_inputs_in_any_order_of_groups():
     assert [node.op for node in assert_all_packed(net).nodes].count("gather") == 1
 
 
+@pytest.mark.parametrize(
+    ("level", "is_rounded"), [(None, True), (0, False), (1, False), (2, False), (4, True)]
+)
+def test_the_input_is_rounded_unless_the_model_asks_for_floats(level, is_rounded):
+    net = Net(21)
+    matmul_nbits(net, net.input(1, 64), 7, 64, attrs={"accuracy_level": level})
+    graph = stages.load(from_onnx(net.model()))
+    assert [node.attrs.rounds_input for node in graph.nodes if node.macs] == [is_rounded]
+    assert ["accuracy_level" in note for note in graph.notes] == [True] * (level is None)
+
+
 def test_a_projection_that_is_left_out_gives_its_bias():
     net = Net(21)
     empty = np.zeros((0, 1, 16), "uint8"), np.zeros(0, "float32"), None, None

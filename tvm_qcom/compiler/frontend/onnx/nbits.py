@@ -14,6 +14,10 @@ from tvm_qcom.graph.builder import Builder, axis_of
 _WIDTHS = (2, 4, 8)
 _ALLOWS_INT8 = 4
 """The ``accuracy_level`` at which the input may be rounded to int8. The lower ones name floats."""
+_NO_LEVEL = (
+    "a MatMulNBits names no accuracy_level, so Hexagon rounds its input to int8 in blocks of 32, "
+    "as for a GGUF file. Set accuracy_level=1 in the model to keep float32"
+)
 
 
 def _stored(x: Tensor, what: str) -> np.ndarray:
@@ -58,7 +62,11 @@ def _order_of_groups(groups: Tensor, depth: int, block: int) -> np.ndarray:
 
 
 def _matmul(b: Builder, op: Op) -> Tensor:
-    rounds_input = op.attrs.get("accuracy_level", 0) == _ALLOWS_INT8
+    assert isinstance(b, LimitedBuilder)
+    level = op.attrs.get("accuracy_level", None)
+    rounds_input = level in (None, _ALLOWS_INT8)
+    if level is None:
+        b.notes.append(_NO_LEVEL)
     op.choice("weight_prepacked", (0,), 0)
     x, bits, bias = floating(op.x), op.choice("bits", _WIDTHS, 4), op.input(5)
     outputs, depth, block = (op.attrs[name] for name in ("N", "K", "block_size"))
