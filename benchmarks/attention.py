@@ -2,7 +2,7 @@
 
     python benchmarks/attention.py
 
-Prints the table of docs/attention.md.
+Prints the tables of docs/attention.md.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 from tables import row, table
 
 import tvm_qcom
-from tests.helpers.attention import cached_entry
+from tests.helpers import dsp
+from tests.helpers.attention import cached_entry, in_int8
 from tvm_qcom.device.network import Network
 from tvm_qcom.graph import Graph, Tensor
 from tvm_qcom.graph.attention import attend
@@ -53,6 +54,12 @@ def main() -> None:
         for name, graph, position, pairs in cases:
             count = packets(remote, graph, position)
             row(name, f"{count:,}", f"{pairs * 2 * DEPTH / count:.1f}")
+
+    graph = in_int8(np.random.default_rng(0), (6,), 576, 576, DEPTH, (576,))
+    report = dsp.trace(graph).report
+    sizes = graph.nodes[0].output.nbytes, report["dram_bytes"]
+    table("8-bit attention", "Packets", "Scores", "DRAM traffic")
+    row("6 heads, 576 tokens", f"{report['packets']:,}", *(f"{n / 2**20:.1f} MiB" for n in sizes))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvm_qcom.graph import Graph, State, Tensor
+from tvm_qcom.graph import Graph, Quant, State, Tensor
 from tvm_qcom.graph.attention import Cache, attend, attend_cached, cache_shapes
 from tvm_qcom.graph.builder import Builder
 
@@ -100,3 +100,21 @@ def cached_entry(tokens, capacity, heads=(9, 3), depth=64):
     outputs = list(map(b.named, (y, *after), ("y", "next_keys", "next_values")))
     states = State("keys", "next_keys"), State("values", "next_values")
     return Graph([*new, position, *cache], outputs, b.nodes, states=states)
+
+
+def in_int8(rng, leading, queries, keys, depth, mask_shape, *, constant_mask=False):
+    """With LiteRT's softmax, whose fixed-point arithmetic is defined to the bit."""
+    b = Builder("attention")
+
+    def levels(shape, scale, zero_point=3):
+        return b.tensor(shape, "int8", Quant((scale,), (zero_point,)))
+
+    inputs = [levels((*leading, length, depth), 0.02) for length in (queries, keys, keys)]
+    shape, mask = (*leading, queries, keys), levels(mask_shape, 0.05)
+    if constant_mask:
+        mask.data = rng.integers(-128, 128, mask_shape, "int8")
+    scores = b.emit("batch_matmul", inputs[:2], levels(shape, 0.02 * depth**0.5), transpose_b=True)
+    masked = b.emit("add", [scores, mask], levels(shape, 0.25))
+    weights = b.emit("softmax", [masked], levels(shape, 1 / 256, -128))
+    y = b.emit("batch_matmul", [weights, inputs[2]], levels(inputs[0].shape, 0.02))
+    return Graph(inputs if constant_mask else [*inputs, mask], [y], b.nodes)

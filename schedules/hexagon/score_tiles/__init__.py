@@ -28,7 +28,7 @@ _TILES_IN_L2 = 4
 """The scores, the weights, a copy in another layout, and as much again for all else. A product
 reads the weights as scalars, so VTCM cannot hold them."""
 _FEWEST_ROWS = 32
-"""Each tile packs its head's keys and values again, which costs about as much as six rows do."""
+"""Each tile packs its head's keys and values again, so fewer rows would not pay."""
 
 
 class Tile(NamedTuple):

@@ -4,31 +4,12 @@ import numpy as np
 import pytest
 
 from tests.helpers import dsp, host
+from tests.helpers.attention import in_int8
 from tests.helpers.onnx_models import Net, quantized
 from tvm_qcom import targets
 from tvm_qcom.compiler import frontend, passes
 from tvm_qcom.compiler.frontend.onnx import from_onnx
-from tvm_qcom.graph import Graph, Quant
-from tvm_qcom.graph.builder import Builder
 from tvm_qcom.schedules import hexagon
-
-
-def attention(rng, leading, queries, keys, depth, mask_shape, *, constant_mask=False):
-    """In int8, with LiteRT's softmax, whose fixed-point arithmetic is defined to the bit."""
-    b = Builder("attention")
-
-    def levels(shape, scale, zero_point=3):
-        return b.tensor(shape, "int8", Quant((scale,), (zero_point,)))
-
-    inputs = [levels((*leading, length, depth), 0.02) for length in (queries, keys, keys)]
-    shape, mask = (*leading, queries, keys), levels(mask_shape, 0.05)
-    if constant_mask:
-        mask.data = dsp.random_array(rng, mask_shape, "int8")
-    scores = b.emit("batch_matmul", inputs[:2], levels(shape, 0.02 * depth**0.5), transpose_b=True)
-    masked = b.emit("add", [scores, mask], levels(shape, 0.25))
-    weights = b.emit("softmax", [masked], levels(shape, 1 / 256, -128))
-    y = b.emit("batch_matmul", [weights, inputs[2]], levels(inputs[0].shape, 0.02))
-    return Graph(inputs if constant_mask else [*inputs, mask], [y], b.nodes)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +24,7 @@ def attention(rng, leading, queries, keys, depth, mask_shape, *, constant_mask=F
 )
 def test_tiles_give_the_same_integers(target, shapes, constant_mask):
     rng = np.random.default_rng(0)
-    graph = attention(rng, *shapes, constant_mask=constant_mask)
+    graph = in_int8(rng, *shapes, constant_mask=constant_mask)
     inputs = [dsp.random_array(rng, x.shape, x.dtype) for x in graph.inputs]
     ran = dsp.run(graph, inputs, targets.resolve(target)._replace(hvx_units=1))  # Tiles of 64 KiB.
     np.testing.assert_array_equal(ran.outputs[0], host.run(graph, inputs)[0])

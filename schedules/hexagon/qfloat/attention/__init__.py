@@ -5,6 +5,7 @@ those, the exponentials, and the weighted sum of the values. It reads only the k
 see, and the queries that share a key head share those reads. The scores are always float32.
 
 ``tile`` has what the two kinds of product share, and ``floats`` and ``shorts`` have one each.
+``packing`` is the kernel that runs before ``shorts``. ``matrix`` reads the keys and the values.
 """
 
 from collections.abc import Sequence
