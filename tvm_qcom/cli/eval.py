@@ -48,7 +48,7 @@ def _reference(args: argparse.Namespace, path: str) -> "Reference":
 def run(args: argparse.Namespace) -> None:
     from tvm_qcom.device.network import Network
     from tvm_qcom.tools.accuracy import classes, evaluation
-    from tvm_qcom.tools.accuracy.agreement import Summary
+    from tvm_qcom.tools.accuracy.agreement import Summary, damage_to
     from tvm_qcom.tools.accuracy.dataset import Samples
 
     given_labels = labels.read(args.labels) if args.labels else None
@@ -92,12 +92,12 @@ def run(args: argparse.Namespace) -> None:
     figures["skipped"] = [each._asdict() for each in dataset.skipped]
     lines = [report.device_line(stats), f"Samples {len(dataset):,}"]
     if reference:
-        summary = Summary.of(result.outputs)
+        summary, damage = Summary.of(result.outputs), damage_to(result.outputs)
         outputs = [each._asdict() for each in result.outputs]
-        figures |= {**summary._asdict(), "damaged": bool(summary.damage), "outputs": outputs}
+        figures |= {**summary._asdict(), "damaged": bool(damage), "outputs": outputs}
         lines += [f"Beside  {reference.path}", *(f"  {each}" for each in result.outputs)]
-        if summary.damage:
-            output.complain("warning", f"the model is damaged: {summary.damage}. {_advice(args)}")
+        if damage:
+            output.complain("warning", f"the model is damaged: {damage}. {_advice(args)}")
     if result.top1 is not None:
         figures |= {"top1": result.top1, "reference_top1": result.reference_top1}
         theirs = f"; the reference has {result.reference_top1:.1%}" if reference else ""

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tvm_qcom.tools.accuracy.agreement import Summary
+    from tvm_qcom.tools.accuracy.agreement import Summary, damage_to
     from tvm_qcom.tools.quantize import quantize
 
     options.check_writable(args.output)
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     output.note_skipped(result.skipped)
     storage.write_atomically(args.output, result.model.SerializeToString())
     size = Path(args.output).stat().st_size
-    summary = Summary.of(result.outputs)
+    summary, damage = Summary.of(result.outputs), damage_to(result.outputs)
     judges = f"{result.held_out} sample(s) held out from calibration"
     output.show(
         args,
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
             "samples": result.samples,
             "held_out": result.held_out,
             **summary._asdict(),
-            "damaged": bool(summary.damage),
+            "damaged": bool(damage),
             "skipped": [each._asdict() for each in result.skipped],
             "outputs": [each._asdict() for each in result.outputs],
             "layers": [each._asdict() for each in result.layers],
@@ -79,12 +79,12 @@ def run(args: argparse.Namespace) -> None:
             for each in result.layers[:_LAYERS_SHOWN]
         ),
     )
-    if summary.damage:
+    if damage:
         worst = f"--keep-float {shlex.quote(result.layers[0].name)}" if result.layers else ""
         wider = "--activations 16" if args.activations == 8 else ""
         remedies = [wider, worst, "more samples, like the model's real inputs"]
         output.complain(
             "warning",
-            f"the quantized model is damaged: {summary.damage}. Check --mean and --std for images, "
+            f"the quantized model is damaged: {damage}. Check --mean and --std for images, "
             f"and then try: {'; '.join(filter(None, remedies))}.",
         )

@@ -81,14 +81,14 @@ def measure(
     """The drift of each output, and of the quantized ``nodes``, the one that adds most first."""
     names = _counterparts(original, nodes, quantized)
     before, after = _exposing(original, names), _exposing(quantized, names.values())
-    tallies = {name: Tally(name) for name in names}
+    output_names = [info.name for info in original.graph.output]
+    tallies = {name: Tally(name, counts_choices=name in output_names) for name in names}
     for feed in feeds:
         results = before.run(list(names), feed), after.run(list(names.values()), feed)
         for name, old, new in zip(names, *results, strict=True):
-            if np.shape(old) == np.shape(new):  # A list of detections may change its length.
-                tallies[name].add(np.asarray(old), np.asarray(new))
+            tallies[name].add(np.asarray(old), np.asarray(new))
     errors = {name: tally.figures().error for name, tally in tallies.items()}
-    outputs = [tallies[info.name].figures() for info in original.graph.output]
+    outputs = [tallies[name].figures() for name in output_names]
     chosen = {node.name for node in nodes}
     layers = (layer for layer in _layers(original, errors) if layer.name in chosen)
     return outputs, sorted(layers, key=lambda layer: -layer.added)
