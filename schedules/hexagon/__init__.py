@@ -12,6 +12,7 @@ from tvm_qcom.schedules.hexagon import (
     generic,
     hmx,
     movement,
+    narrow,
     qfloat,
     tied_lookup,
 )
@@ -56,6 +57,7 @@ from tvm_qcom.targets import Target
 
 FAMILIES: list[AnyHexagonFamily] = [
     depthwise.Depthwise(),
+    narrow.Narrow(),
     FewOutputs(),
     conv.Conv(),
     pairwise.Pairwise(),

@@ -1,12 +1,12 @@
-"""What follows the sums of a convolution: requantization, a clamp and perhaps a residual add.
+"""What follows the sums of a convolution: requantization, a clamp, any table and any add.
 
 Its constants are stored block by block. A block has the multipliers of each of its chunks, then
-the vectors that all chunks share: the zero point and the clamp, and then those of the add.
+the vectors that all chunks share: the zero point and the clamp, the table, and those of the add.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,13 +17,20 @@ from tvm_qcom.graph.attributes import RoundingAttrs
 from tvm_qcom.graph.fixed_point import limits, output_range, split_multiplier
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
+from tvm_qcom.schedules.hexagon.elementwise.linear_forms import Loaded
+from tvm_qcom.schedules.hexagon.lanes import TABLE_PART, look_up, pack_table
 from tvm_qcom.schedules.hexagon.requantize import Narrow, Rescale, Stored
 from tvm_qcom.schedules.hexagon.vectors import Bytes, Vectors
+from tvm_qcom.schedules.sizes import round_up
+
+_TABLE_VECTORS = 2
 
 Position = tuple[int, int]
 """An accumulator's chunk and pixel, within its register tile."""
 ReadAccumulator = Callable[[int, int], Expr]
 """Gives the finished sums at a ``Position``. A kernel may compute them only when it is asked."""
+FinishWord = Callable[[Mapping[int, Expr]], Expr]
+"""From the sums of some chunks, gives a vector in which each word has an output from each."""
 
 
 class EpilogueBuffers(NamedTuple):
@@ -74,6 +81,13 @@ class Epilogue(Hashable, Protocol):
         """Finish the sums of a register tile, and store them."""
 
 
+class WordEpilogue(Epilogue, Protocol):
+    """One that also serves a kernel with pixels in the lanes, where each chunk is one channel."""
+
+    def in_words(self, b: Builder, constants: tirx.Buffer, block: Expr, chunks: int) -> FinishWord:
+        """The steps of a block that has so many chunks, all but any add."""
+
+
 class Raw(NamedTuple):
     """Stores the 32-bit sums themselves, within a clamp."""
 
@@ -87,14 +101,17 @@ class Raw(NamedTuple):
     def store(
         self, b: Builder, buffers: EpilogueBuffers, tile: OutputTile, read: ReadAccumulator
     ) -> None:
-        result, (least, most) = tile.runs(b, buffers.result), limits("int32")
+        result = tile.runs(b, buffers.result)
         for vector in sorted(tile.vectors, key=lambda vector: vector.accumulators[0]):
-            value = read(*vector.accumulators[0])
-            if self.low > least:
-                value = b.vmaxw(value, b.splat(self.low))
-            if self.high < most:
-                value = b.vminw(value, b.splat(self.high))
-            result[vector.run][vector.index_in_run] = value
+            result[vector.run][vector.index_in_run] = self._clamp(b, read(*vector.accumulators[0]))
+
+    def in_words(self, b: Builder, constants: tirx.Buffer, block: Expr, chunks: int) -> FinishWord:
+        return lambda sums: self._clamp(b, *sums.values())
+
+    def _clamp(self, b: Builder, value: Expr) -> Expr:
+        least, most = limits("int32")
+        value = b.vmaxw(value, b.splat(self.low)) if self.low > least else value
+        return b.vminw(value, b.splat(self.high)) if self.high < most else value
 
 
 class _Half(NamedTuple):
@@ -120,42 +137,53 @@ class Requantized(NamedTuple):
 
     rescale: Rescale
     narrow: Narrow
+    table_entries: int
+    """How many of a table's entries can be reached, or zero if there is no table."""
     adder: Adder | None
 
     @property
     def accumulators_per_vector(self) -> int:
         return 4
 
+    def in_words(self, b: Builder, constants: tirx.Buffer, block: Expr, chunks: int) -> FinishWord:
+        return Requantizer(b, self, constants, block, chunks).word
+
     def store(
         self, b: Builder, buffers: EpilogueBuffers, tile: OutputTile, read: ReadAccumulator
     ) -> None:
-        """Finish a tile two chunks at a time, so that few constants take registers at once."""
-        rescale, narrow, adder = self
-        first_shared = tile.chunks * rescale.constants
-        first_of_add = first_shared + narrow.constants
-        block_constants = first_of_add + (adder.constants if adder else 0)
-        constants = Vectors(b, buffers.constants, b.let(tile.block * block_constants))
-        result = tile.runs(b, buffers.result)
-        residual = tile.aligned_runs(b, buffers.residual) if adder else []
+        steps = Requantizer(b, self, buffers.constants, tile.block, tile.chunks)
+        finish = steps.storer(buffers, tile)
+        for vector, value in steps.narrowed(tile, read):
+            finish(vector, value)
 
-        # Each of these is emitted once, where it is first needed.
+
+class Requantizer:
+    """Emits the steps of ``Requantized`` for one block. Constants are loaded when first needed."""
+
+    def __init__(
+        self, b: Builder, epilogue: Requantized, buffer: tirx.Buffer, block: Expr, chunks: int
+    ) -> None:
+        self._b, self._buffer = b, buffer
+        self._rescale, self._narrow, self._table_entries, self._adder = epilogue
+        self._first_shared = chunks * self._rescale.constants
+        self._first_of_table = self._first_shared + self._narrow.constants
+        self._first_of_add = self._first_of_table + (_TABLE_VECTORS if self._table_entries else 0)
+        count = self._first_of_add + (self._adder.constants if self._adder else 0)
+        self._constants = Vectors(b, buffer, b.let(block * count))
+        self._addends: Loaded | None = None
+
+    def narrowed(
+        self, tile: OutputTile, read: ReadAccumulator
+    ) -> Iterator[tuple[OutputVector, Expr]]:
+        """Each vector's bytes, before any table.
+
+        They are made two chunks at a time, so that few constants take registers at once.
+        """
+        b, narrow = self._b, self._narrow
+
         @functools.cache
         def doubled(chunk: int, pixel: int) -> Expr:
-            sums, first = read(chunk, pixel), chunk * rescale.constants
-            factors = [constants[first + i] for i in range(rescale.constants)]
-            return rescale.doubled(b, sums, factors)
-
-        @functools.cache
-        def addends(adder: Adder) -> Sequence[Sequence[Expr]]:
-            return adder.load(b, buffers.constants, constants.offset(first_of_add))
-
-        def store_vector(vector: OutputVector, low: Expr, high: Expr) -> None:
-            shared = [constants[i] for i in range(first_shared, first_of_add)]
-            value = narrow.join(b, low, high, shared)
-            if adder:
-                other = residual[vector.run][vector.index_in_run]
-                value = adder.apply(b, value, other, addends(adder))
-            result[vector.run][vector.index_in_run] = value
+            return self._doubled(read(chunk, pixel), chunk)
 
         # A half with a single accumulator has the most shuffles for each multiplication. Such
         # halves go first, so that their shuffles share packets with the multiplications after.
@@ -164,10 +192,52 @@ class Requantized(NamedTuple):
         made: dict[_Half, Expr] = {}
         for half in order:
             pair = doubled(*half.first), doubled(*half.second)
-            made[half] = narrow.half(b, *pair, [constants[first_shared]])
+            made[half] = narrow.half(b, *pair, self._load(self._first_shared, 1))
             for vector, (low, high) in zip(tile.vectors, needs, strict=True):
                 if half in (low, high) and low in made and high in made:
-                    store_vector(vector, made[low], made[high])
+                    shared = self._load(self._first_shared, narrow.constants)
+                    yield vector, narrow.join(b, made[low], made[high], shared)
+
+    def storer(
+        self, buffers: EpilogueBuffers, tile: OutputTile, *, shifter: bool = False
+    ) -> Callable[[OutputVector, Expr], None]:
+        """Looks up what ``narrowed`` gave, adds any residual, and stores it. See ``look_up``."""
+        result = tile.runs(self._b, buffers.result)
+        residual = tile.aligned_runs(self._b, buffers.residual) if self._adder else []
+
+        def store(vector: OutputVector, value: Expr) -> None:
+            value = self._looked_up(value, shifter=shifter)
+            if residual:
+                value = self.added(value, residual[vector.run][vector.index_in_run])
+            result[vector.run][vector.index_in_run] = value
+
+        return store
+
+    def word(self, sums: Mapping[int, Expr]) -> Expr:
+        """A ``FinishWord``. With fewer than four chunks, those stand in for the missing ones."""
+        doubled = [self._doubled(value, chunk) for chunk, value in sums.items()]
+        shared = self._load(self._first_shared, self._narrow.constants)
+        return self._looked_up(self._narrow.apply(self._b, (doubled * 4)[:4], shared, dealt=True))
+
+    def added(self, value: Expr, residual: Expr) -> Expr:
+        assert self._adder
+        if self._addends is None:
+            offset = self._constants.offset(self._first_of_add)
+            self._addends = self._adder.load(self._b, self._buffer, offset)
+        return self._adder.apply(self._b, value, residual, self._addends)
+
+    def _doubled(self, sums: Expr, chunk: int) -> Expr:
+        count = self._rescale.constants
+        return self._rescale.doubled(self._b, sums, self._load(chunk * count, count))
+
+    def _looked_up(self, value: Expr, *, shifter: bool = False) -> Expr:
+        if not self._table_entries:
+            return value
+        table = self._load(self._first_of_table, _TABLE_VECTORS)
+        return look_up(self._b, value, table, self._table_entries, shifter=shifter)
+
+    def _load(self, first: int, count: int) -> list[Expr]:
+        return [self._constants[first + i] for i in range(count)]
 
 
 def refusal(node: Node) -> str | None:
@@ -178,7 +248,7 @@ def refusal(node: Node) -> str | None:
     return None if overflow.suits_32_bits(node) else "its sums can overflow 32 bits"
 
 
-def plan(node: Node, channels: np.ndarray) -> tuple[Epilogue, np.ndarray]:
+def plan(node: Node, channels: np.ndarray) -> tuple[WordEpilogue, np.ndarray]:
     """The steps and their constants. ``channels[block, chunk, lane]`` is an output channel."""
     if node.output.quant:
         return plan_requantized(node, channels)
@@ -187,18 +257,23 @@ def plan(node: Node, channels: np.ndarray) -> tuple[Epilogue, np.ndarray]:
 
 def plan_requantized(node: Node, channels: np.ndarray) -> tuple[Requantized, np.ndarray]:
     """As ``plan``, for a node with a quantized output."""
-    (x, w), residual = node.inputs[:2], node.fusion.residual
-    # The sums are requantized to the output or, before a residual add, to that add's operand.
-    product = Tensor("", (), residual.dtype, residual.quant) if residual else node.output
-    stored = Stored.within(product, node.clamp)
+    (x, w), table, residual = node.inputs[:2], node.fusion.absorbed_table, node.fusion.residual
+    # Each absorbed op has an operand of its own type, which is never stored.
+    addend = Tensor("", (), residual.dtype, residual.quant) if residual else node.output
+    product = Tensor("", (), table.dtype, table.quant) if table else addend
+    stored, entries = Stored.within(product, node.clamp), np.zeros(0, np.uint8)
+    if table:
+        stored, entries = _as_indices(stored, np.frombuffer(table.entries, np.uint8))
     reals = np.take(x.scale * w.scales / product.scale, channels, mode="clip")
     rounding = node.attrs_as(RoundingAttrs).rounding
     rescale, factors = Rescale.plan(*split_multiplier(reals), rounding, stored.has_negatives)
     narrow, shared = Narrow.plan(stored)
+    if table:
+        shared = np.concatenate([shared, pack_table(np.resize(entries, 256)).view(np.int32)])
 
     adder = None
     if residual:
-        planned = Adder.plan_for("add", product, node.inputs[-1], node.output, residual.clamp)
+        planned = Adder.plan_for("add", addend, node.inputs[-1], node.output, residual.clamp)
         assert planned, "only an add that has a plan is absorbed"
         adder, addends = planned
         shared = np.concatenate([shared, addends])
@@ -206,4 +281,17 @@ def plan_requantized(node: Node, channels: np.ndarray) -> tuple[Requantized, np.
     blocks, _, lanes = channels.shape
     by_chunk = np.moveaxis(factors, 0, 2).reshape(blocks, -1, lanes)
     constants = np.concatenate([by_chunk, np.tile(shared, (blocks, 1, 1))], axis=1)
-    return Requantized(rescale, narrow, adder), constants
+    return Requantized(rescale, narrow, len(entries), adder), constants
+
+
+def _as_indices(stored: Stored, entries: np.ndarray) -> tuple[Stored, np.ndarray]:
+    """Results that count from where a table starts to change, and its entries from there on.
+
+    The clamp then does the work of the table's flat ends, such as the zeros of a hard swish.
+    """
+    reached = entries[np.arange(stored.low, stored.high + 1) % 256]
+    (changes,) = np.nonzero(np.diff(reached))
+    first, last = (int(changes[0]), int(changes[-1]) + 1) if len(changes) else (0, 0)
+    count = round_up(last - first + 1, TABLE_PART)
+    indices = Stored("uint8", stored.zero_point - stored.low - first, 0, count - 1)
+    return indices, reached.take(first + np.arange(count), mode="clip")

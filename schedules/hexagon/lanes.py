@@ -11,6 +11,8 @@ from tvm_qcom.schedules.sizes import ceil_div
 
 SUFFIX = {"bool": "ub", "uint8": "ub", "int8": "b", "uint16": "uh", "int16": "h", "int32": "w"}
 """What instructions such as ``vmax`` call each type."""
+TABLE_PART = 32
+"""The entries of a table that one ``vlut32`` matches."""
 
 
 def power_of_two(value: int) -> int:
@@ -36,11 +38,25 @@ def deal(b: Builder, vectors: Sequence[Expr], nbytes: int) -> list[Expr]:
     return list(vectors)
 
 
-def look_up(b: Builder, indices: Expr, table: Sequence[Expr], entries: int = 256) -> Expr:
-    """Bytes from a table of one or two vectors, at a packet for each 32 of its first entries."""
+def unsigned_bytes(b: Builder, x: Expr, is_signed: bool) -> Expr:
+    """Each byte's distance from its type's least value."""
+    return b.vxor(x, b.splat(0x80, "uint8")) if is_signed else x
+
+
+def look_up(
+    b: Builder, indices: Expr, table: Sequence[Expr], entries: int = 256, *, shifter: bool = True
+) -> Expr:
+    """Bytes from a table of one or two vectors, at a packet for each 32 of its first entries.
+
+    The instruction that also merges those parts takes the ``shifter``. A kernel that is short of
+    that unit has any other merge them.
+    """
     found = b.vlutvvbi(indices, table[0], 0)
-    for part in range(1, min(4 * len(table), ceil_div(entries, 32))):
-        found = b.vlutvvb_oracci(found, indices, table[part // 4], part)
+    for part in range(1, min(4 * len(table), ceil_div(entries, TABLE_PART))):
+        if shifter:
+            found = b.vlutvvb_oracci(found, indices, table[part // 4], part)
+        else:
+            found = b.vor(found, b.vlutvvbi(indices, table[part // 4], part))
     return found
 
 

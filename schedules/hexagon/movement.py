@@ -22,7 +22,6 @@ from tvm_qcom.schedules.hexagon.program import HexagonProgram
 from tvm_qcom.schedules.hexagon.repitch import adopt, favoured, spread
 from tvm_qcom.schedules.hexagon.requantize import splats
 from tvm_qcom.schedules.program import Buffer, Kernel
-from tvm_qcom.schedules.sizes import ceil_div
 
 
 def _start_copy(node: Node, program: HexagonProgram) -> tuple[Buffer, Buffer, list[Axis]]:
@@ -58,8 +57,7 @@ def slice_(node: Node, program: HexagonProgram) -> None:
 def pad(node: Node, program: HexagonProgram) -> None:
     source, result, axes = _start_copy(node, program)
     value = np.array([node.attrs_as(PadAttrs).value]).astype(node.output.dtype)
-    everything = [Axis(VECTOR, 1, 1), Axis(ceil_div(result.nbytes, VECTOR), 0, VECTOR)]
-    moves.copy(program, program.constant(splats(value)), result, everything)
+    moves.fill(program, program.constant(splats(value)), result)
     for i, size in enumerate(node.inputs[0].shape):
         if size != node.output.shape[i]:
             axes[i] = axes[i]._replace(size=size)

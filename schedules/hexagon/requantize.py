@@ -16,7 +16,7 @@ from tvm_qcom.graph import Node, Tensor
 from tvm_qcom.graph.attributes import Bounds, Rounding
 from tvm_qcom.graph.fixed_point import limits, stored_range
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
-from tvm_qcom.schedules.hexagon.lanes import extreme
+from tvm_qcom.schedules.hexagon.lanes import extreme, unsigned_bytes
 
 
 class Stored(NamedTuple):
@@ -171,6 +171,33 @@ class Narrow(NamedTuple):
         """Two vectors of 16-bit results, as one of clamped bytes."""
         pack = b.vpackhb_sat if self.clamp.dtype == "int8" else b.vpackhub_sat
         return self.clamp.apply(b, pack(high, low), constants[1:])
+
+
+class FromMagnitudes(NamedTuple):
+    """Turns bytes that are distances from the zero point into a node's stored bytes."""
+
+    clamp: Clamp
+
+    @classmethod
+    def plan(cls, stored: Stored) -> tuple["FromMagnitudes", np.ndarray]:
+        """The steps, and their constant vectors."""
+        clamp, ends = Clamp.plan(stored)
+        zero_point = np.array([stored.zero_point - limits(stored.dtype)[0]], np.uint8)
+        return cls(clamp), np.concatenate([splats(zero_point), ends])
+
+    @property
+    def constants(self) -> int:
+        return 1 + self.clamp.constants
+
+    def apply(
+        self, b: Builder, sizes: Expr, is_negative: Expr | None, constants: Sequence[Expr]
+    ) -> Expr:
+        """``is_negative`` is a mask, or None if no value is."""
+        value = b.vaddubsat(constants[0], sizes)
+        if is_negative is not None:
+            value = b.vmux(is_negative, b.vsububsat(constants[0], sizes), value)
+        stored = unsigned_bytes(b, value, self.clamp.dtype == "int8")  # It undoes itself.
+        return self.clamp.apply(b, stored, constants[1:])
 
 
 def splats(values: np.ndarray) -> np.ndarray:

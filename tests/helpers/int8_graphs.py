@@ -88,9 +88,9 @@ def chained(*graphs):
     return Graph(graphs[0].inputs, graphs[-1].outputs, nodes)
 
 
-def check(graphs, rng, target="hexagon"):
+def check(graphs, rng, target="hexagon", inputs=None):
     whole = dsp.side_by_side(graphs)
-    inputs = {x: random_array(rng, x.shape, x.dtype) for x in whole.inputs}
+    inputs = inputs or {x: random_array(rng, x.shape, x.dtype) for x in whole.inputs}
     wanted = expected(whole, inputs)
     nodes = [whole.producers()[y] for y in whole.outputs]
     ran = dsp.run(whole, inputs.values(), target)

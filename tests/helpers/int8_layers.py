@@ -45,6 +45,45 @@ def random_few_outputs(rng):
     return conv(rng, shape, pick(rng, 1, 4, 7, 12, 16), **attrs, **arithmetic(rng))
 
 
+def random_narrow(rng):
+    """At most 16 inputs or outputs, with rows of any length and perhaps a single one."""
+    (images, height, width), attrs = window(rng)
+    if rng.random() < 0.3:
+        attrs |= {"window": (1, pick(rng, 2, 7, 40)), "padding": (0, pick(rng, 0, 3, 50), 0, 9)}
+        height, width = 1, int(rng.integers(700, 3000))
+    sizes = (1, 1), (1, 6), (2, 3), (3, 16), (3, 24), (8, 2), (12, 8), (20, 4)
+    channels, outputs = pick(rng, *sizes)
+    groups = 2 if channels == 12 else 1
+    shape = images, height + pick(rng, 0, 12), width + pick(rng, 20, 150), channels
+    return conv(rng, shape, outputs, groups=groups, **attrs, **arithmetic(rng))
+
+
+def random_long_depthwise(rng):
+    taps, stride, dilation = pick(rng, (3, 1, 4), (9, 1, 1), (6, 2, 1), (5, 3, 2), (150, 1, 1))
+    channels = pick(rng, 3, 16, 40, 130)
+    shape = 1, 1, stride * int(rng.integers(20000, 30000)) // max(channels, 8), channels
+    attrs = {"strides": (1, stride), "dilation": (1, dilation), "groups": channels}
+    padding = 0, int(rng.integers(taps)), 0, taps
+    return conv(rng, shape, channels, (1, taps), padding=padding, **attrs, **arithmetic(rng))
+
+
+def with_table(rng, graph, flat_ends=(0, 0)):
+    """The graph with a random table on its output, constant for so many values at each end."""
+    (x,) = graph.outputs
+    y = activation(rng, x.shape, pick(rng, *TYPES))
+    ranks = (np.arange(256) - np.iinfo(x.dtype).min) % 256
+    entries = dsp.random_array(rng, 256, y.dtype)[ranks.clip(flat_ends[0], 255 - flat_ends[1])]
+    table = one_op("table", [x, constant(f"{y.name}:table", entries, y.quant)], y)
+    return Graph(graph.inputs, [y], graph.nodes + table.nodes)
+
+
+def with_add(rng, graph):
+    (own,) = graph.outputs
+    x, y = (activation(rng, own.shape, own.dtype, own.scale * ratio) for ratio in (0.83, 1.41))
+    add = one_op("add", [x, own], y, clamp=pick(rng, None, (y.zero_point, 127)))
+    return Graph([*graph.inputs, x], [y], graph.nodes + add.nodes)
+
+
 def random_head(rng):
     options = arithmetic(rng) | {"raw": False, "per_channel": False}
     channels, outputs = pick(rng, 3, 8, 13, 24, 64, 90, 200), pick(rng, 1, 3, 6, 8)
@@ -134,11 +173,4 @@ def random_pairwise(rng):
 
 def random_residual(rng, shape=(1, 3, 13, 40), outputs=(16, 24, 96, 128, 320)):
     options = arithmetic(rng) | {"raw": False}
-    first = conv(rng, shape, pick(rng, *outputs), **options)
-    between = first.outputs[0].scale
-    x, y = (
-        activation(rng, first.outputs[0].shape, options["dtype"], s)
-        for s in (between * 0.83, between * 1.41)
-    )
-    add = one_op("add", [x, first.outputs[0]], y, clamp=pick(rng, None, (y.zero_point, 127)))
-    return Graph([*first.inputs, x], [y], first.nodes + add.nodes)
+    return with_add(rng, conv(rng, shape, pick(rng, *outputs), **options))

@@ -129,9 +129,19 @@ class Residual(NamedTuple):
 
     dtype: str
     quant: Quant | None
-    """The type and quant of the convolution's own result, which is no longer stored."""
+    """The type and quant of the add's own operand, which is no longer stored."""
     clamp: Bounds | None
     """The add's."""
+
+
+@dataclass(frozen=True)
+class AbsorbedTable:
+    """A table that a convolution has absorbed. It comes before any ``Residual``."""
+
+    dtype: str
+    quant: Quant | None
+    """The type and quant of the convolution's own result, which is no longer stored."""
+    entries: bytes = field(repr=False)
 
 
 class EpilogueStep(NamedTuple):
@@ -247,6 +257,8 @@ class UnitChoice(NamedTuple):
 class Fusion:
     """What a backend's rewrites have decided for a node, beyond what its op says."""
 
+    absorbed_table: AbsorbedTable | None = None
+    """Hexagon: a function of one 8-bit value that follows the convolution."""
     residual: Residual | None = None
     """Hexagon: an add that follows the convolution."""
     pool: Pair | None = None

@@ -53,6 +53,8 @@ class Conv(HexagonFamily[tiling.Knobs]):
     def absorb(self, node: Node, reader: Node) -> Node | None:
         if reader.op == "join_sums":
             return fusion.absorb_join(node, reader)
+        if reader.op == "table":
+            return fusion.absorb_table(node, reader)
         return fusion.absorb_residual(node, reader) or fusion.absorb_pool(node, reader)
 
     def fit_output(self, node: Node, readers: Sequence[Node], is_model_output: bool) -> Node:

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.attributes import AxisAttrs, JoinAttrs, PoolAttrs
 from tvm_qcom.graph.fixed_point import output_range
-from tvm_qcom.graph.ir import Residual
+from tvm_qcom.graph.ir import AbsorbedTable, Residual
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.conv import tiling
 from tvm_qcom.schedules.hexagon.conv.blocking import Blocking
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
 from tvm_qcom.schedules.hexagon.elementwise.pairwise import is_quantized_bytes
+from tvm_qcom.schedules.hexagon.elementwise.table import Lookup, plan_table
 from tvm_qcom.schedules.hexagon.family import BandRole
 from tvm_qcom.schedules.hexagon.layout import CHUNK, chunked, plain, small_pitch
 from tvm_qcom.schedules.hexagon.repitch import wants_plain
@@ -23,6 +26,26 @@ _DEEP = 512
 
 def _has_absorbed(conv: Node) -> bool:
     return bool(conv.fusion.residual or conv.fusion.pool)
+
+
+def absorb_table(conv: Node, table: Node) -> Node | None:
+    """Look each output up in the epilogue, on the units that multiplying leaves idle.
+
+    before: table(conv2d(x, w, bias))
+    after:  conv2d(x, w, bias), with an ``absorbed_table``
+    """
+    own = conv.output
+    if table.op != "table" or table.inputs[1].data is None or table.inputs[0] is not own:
+        return None
+    if conv.fusion.absorbed_table or conv.fusion.residual or not (own.quant and table.output.quant):
+        return None
+    if conv.fusion.unit or table.fusion.unit:  # The matrix unit's epilogue has no table.
+        return None
+    entries = np.asarray(table.inputs[1].data)
+    if not (own.is_8_bit and table.output.is_8_bit and isinstance(plan_table(entries)[0], Lookup)):
+        return None
+    absorbed = AbsorbedTable(own.dtype, own.quant, entries.tobytes())
+    return replace(conv, fusion=replace(conv.fusion, absorbed_table=absorbed))
 
 
 def absorb_residual(conv: Node, add: Node) -> Node | None:
@@ -48,13 +71,17 @@ def absorb_residual(conv: Node, add: Node) -> Node | None:
     return replace(conv, inputs=[*conv.inputs, other], fusion=fusion)
 
 
-def absorb_pool(conv: Node, pool: Node) -> Node | None:
+def with_pool(conv: Node, pool: Node) -> Node | None:
     """Take a max pool whose windows do not overlap on the sums, so that fewer are requantized.
 
     before: max_pool2d(conv2d(x, w, bias), window=2, strides=2)
     after:  conv2d(x, w, bias), with ``pool=(2, 2)``
     """
-    if (conv.op, pool.op) != ("conv2d", "max_pool2d") or _has_absorbed(conv):
+    if (
+        (conv.op, pool.op) != ("conv2d", "max_pool2d")
+        or _has_absorbed(conv)
+        or conv.fusion.absorbed_table
+    ):
         return None
     attrs, before, after = pool.attrs_as(PoolAttrs), conv.output, pool.output
     window = attrs.window
@@ -63,12 +90,18 @@ def absorb_pool(conv: Node, pool: Node) -> Node | None:
         return None
     if before.quant != after.quant:
         return None
-    if small_pitch(before.shape[3]):  # ``merged_pixels`` gains more, and excludes a pool.
-        return None
     low, high = output_range(pool)
     clamp = tuple(min(max(bound, low), high) for bound in output_range(conv))
     fusion = replace(conv.fusion, pool=window, macs=conv.macs)
-    both = replace(conv, outputs=pool.outputs, fusion=fusion).with_attrs(clamp=clamp)
+    return replace(conv, outputs=pool.outputs, fusion=fusion).with_attrs(clamp=clamp)
+
+
+def absorb_pool(conv: Node, pool: Node) -> Node | None:
+    """As ``with_pool``, if the main path can hold the sums of a pool's windows."""
+    if not (both := with_pool(conv, pool)):
+        return None
+    if small_pitch(conv.output.shape[3]):  # ``merged_pixels`` gains more, and excludes a pool.
+        return None
     if conv.fusion.agreement and conv.output.shape[3] > VECTOR:
         return None  # The pool would decide the blocks, by which the weights are packed.
     fits_registers = tiling.most_spans(Geometry.of(both), Blocking.of(both)) > 0

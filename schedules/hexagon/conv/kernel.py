@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from tvm import tirx
 
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
+from tvm_qcom.schedules.hexagon.conv.late_table import LateTable
 from tvm_qcom.schedules.hexagon.conv.spec import ConvSpec, Operand, Sharing
-from tvm_qcom.schedules.hexagon.conv.tile import Block, Operands, Tile, span_start
+from tvm_qcom.schedules.hexagon.conv.tile import Block, Operands, SideWork, Tile, span_start
+from tvm_qcom.schedules.hexagon.epilogue import OutputTile, Requantized
 from tvm_qcom.schedules.hexagon.panels.walk import Patch, Walk, divide
 from tvm_qcom.schedules.hexagon.prefetch import LONGEST_STRIDE
 from tvm_qcom.schedules.hexagon.vectors import Vectors
@@ -15,6 +17,8 @@ from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 _STAGED_IN_A_TURN = 16
 """Vectors. One base address reaches so many."""
+_LEAST_TILES_FOR_LATE_TABLE = 4
+"""The last tile's look-ups then run alone, which costs about what three other tiles save."""
 
 
 def conv(spec: tuple[ConvSpec, Sharing]) -> tirx.PrimFunc:
@@ -71,13 +75,32 @@ class _ConvKernel:
         next_span = b.cell(self._step_back(patch.first_tile * spec.tile))
         b.set_barrier(-1 - patch.first_tile)  # A counter that is known to be 0 would hide nothing.
         next_barrier = b.cell(b.barrier)
+        late = self._late_table(patch, operands, block, next_span.get())
         with b.loop(patch.tiles) as index:
             span, b.barrier = next_span.get(), next_barrier.get()
             first_span = b.let(b.opaque(patch.matrix * self.blocking.spans + span))
-            yield index, Tile(b, spec, operands, first_span, block)
+            yield index, Tile(b, spec, operands, first_span, block, late)
             next_span.set(self._step_back(span + spec.tile))
             b.set_barrier(span)
             next_barrier.set(b.barrier)
+        if late:
+            SideWork(late.store_waiting()).emit_all_that_remain()
+
+    def _late_table(
+        self, patch: Patch, operands: Operands, block: Block, span: Expr
+    ) -> LateTable | None:
+        """If the epilogue has a table, and enough tiles have unrolled products to hide it."""
+        spec, b = self.spec, self.b
+        if not isinstance(spec.epilogue, Requantized) or not spec.epilogue.table_entries:
+            return None
+        if spec.input_loops.loops or self.plan.share_tiles < _LEAST_TILES_FOR_LATE_TABLE:
+            return None
+
+        def outputs(first_span: Expr) -> OutputTile:
+            return Tile(b, spec, operands, first_span, block).outputs()
+
+        first_span = b.let(patch.matrix * self.blocking.spans + span)
+        return LateTable(b, spec.epilogue, operands.of_epilogue, outputs, first_span)
 
     def _step_back(self, span: Expr) -> Expr:
         """The last tile steps back to end with the last span, so no tile is partial."""

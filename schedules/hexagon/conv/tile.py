@@ -28,6 +28,7 @@ from tvm import tirx
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.conv.blocking import InputSums
 from tvm_qcom.schedules.hexagon.conv.geometry import WORD
+from tvm_qcom.schedules.hexagon.conv.late_table import LateTable
 from tvm_qcom.schedules.hexagon.conv.spec import ConvSpec, Loop, Operand
 from tvm_qcom.schedules.hexagon.conv.special import leftover
 from tvm_qcom.schedules.hexagon.epilogue import EpilogueBuffers, OutputTile, OutputVector
@@ -37,6 +38,8 @@ from tvm_qcom.schedules.hexagon.vectors import Vectors
 
 _INT32 = 4
 """The bytes of an entry in a table, or of an input sum."""
+_LATE_SHARE = 0.7
+"""Of a tile's products, the first, among which the tile before it is looked up."""
 
 Accumulators = list[list[Expr]]
 """By window, then by chunk. One that nothing has been added to yet is None."""
@@ -62,14 +65,17 @@ class SideWork:
     """Instructions that need no multiplier, and so can share the packets of the products.
 
     The packet scheduler moves instructions only a short way, so they are emitted among the
-    products. ``steps`` is a generator that emits about one instruction each time it is resumed.
+    products. ``steps`` is a generator that emits a few instructions each time it is resumed.
     """
 
-    def __init__(self, steps: Iterator[None], products_per_step: int) -> None:
-        self._steps, self.products_per_step = steps, products_per_step
+    def __init__(self, steps: Iterator[None], products_per_step: float = 1) -> None:
+        self._steps, self._products_per_step = steps, products_per_step
 
-    def emit_one(self) -> None:
-        next(self._steps, None)
+    def keep_pace(self, products: int) -> None:
+        """Emit the steps that fall due with the product of that number."""
+        before, due = ((products + i) // self._products_per_step for i in (-1, 0))
+        for _ in range(int(due - before)):
+            next(self._steps, None)
 
     def emit_all_that_remain(self) -> None:
         list(self._steps)
@@ -81,6 +87,11 @@ class Operands(NamedTuple):
     buffers: Mapping[Operand, tirx.Buffer]
     result: tirx.Buffer
     shift: Expr = 0
+
+    @property
+    def of_epilogue(self) -> EpilogueBuffers:
+        constants, residual = self.buffers[Operand.CONSTANTS], self.buffers.get(Operand.RESIDUAL)
+        return EpilogueBuffers(constants, self.result, residual)
 
 
 def span_start(b: Builder, spec: ConvSpec, operands: Operands, span: Expr) -> Expr:
@@ -94,11 +105,17 @@ class Tile:
     """One block of channels, for the spans from ``span`` on. It is a ``panels.walk.Tile``."""
 
     def __init__(
-        self, b: Builder, spec: ConvSpec, operands: Operands, span: Expr, block: Block
+        self,
+        b: Builder,
+        spec: ConvSpec,
+        operands: Operands,
+        span: Expr,
+        block: Block,
+        late: LateTable | None = None,
     ) -> None:
         self.b, self.spec, self.blocking = b, spec, spec.blocking
         self.buffers, self.result, self.shift = operands
-        self.span, self.block = span, block
+        self.span, self.block, self.late = span, block, late
         self.windows = self._windows()
 
     def compute(self, only_pass: Pass) -> None:
@@ -110,13 +127,19 @@ class Tile:
             early_terms.emit_all_that_remain()
             sums = self._multiply_in_loops(sums, weights, self.spec.input_loops.loops)
         else:
-            self._multiply(sums, weights, side_work=early_terms)
-            early_terms.emit_all_that_remain()
+            side_work = [early_terms]
+            if self.late:
+                products = len(self.spec.input_loops.words) * len(sums) * self.block.chunks
+                pace = products * _LATE_SHARE / self.late.vectors
+                side_work.append(SideWork(self.late.store_waiting(), pace))
+            self._multiply(sums, weights, side_work=side_work)
+            for work in side_work:
+                work.emit_all_that_remain()
         self._store_outputs(sums)
 
     def start(self, waiting: Place) -> None:
         sums = self._no_sums()
-        SideWork(self._add_early_terms(sums), products_per_step=1).emit_all_that_remain()
+        SideWork(self._add_early_terms(sums)).emit_all_that_remain()
         self._store_sums(waiting, sums)
 
     def add(self, waiting: Place, this_pass: Pass) -> None:
@@ -150,10 +173,11 @@ class Tile:
             return values if spec.joins_planes else functools.reduce(b.vmaxw, values)
 
         # 3. Rescale, pack into bytes, clamp, add any residual, and store.
-        buffers = EpilogueBuffers(
-            self.buffers[Operand.CONSTANTS], self.result, self.buffers.get(Operand.RESIDUAL)
-        )
-        spec.epilogue.store(b, buffers, self._outputs(), pooled)
+        if self.late:
+            self.late.keep(self.span, pooled)
+        else:
+            buffers = Operands(self.buffers, self.result).of_epilogue
+            spec.epilogue.store(b, buffers, self.outputs(), pooled)
 
     # The sums
 
@@ -184,7 +208,7 @@ class Tile:
         weights: Vectors,
         offset: Expr = 0,
         preloaded: Sequence[Expr] = (),
-        side_work: SideWork | None = None,
+        side_work: Sequence[SideWork] = (),
     ) -> None:
         """Add the products of the loop's body, whose inputs start ``offset`` bytes into a window.
 
@@ -215,8 +239,8 @@ class Tile:
                         begin(vector, scalar) if total is None else add(total, vector, scalar)
                     )
                     products += 1
-                    if side_work and word > 0 and products % side_work.products_per_step == 0:
-                        side_work.emit_one()
+                    for work in side_work if word > 0 else ():
+                        work.keep_pace(products)
 
     def _multiply_in_loops(
         self, sums: Accumulators, weights: Vectors, loops: Sequence[Loop]
@@ -338,7 +362,7 @@ class Tile:
                 windows.append(Window(inputs, sum_base * _INT32 + (pixel + pooled.sums) * _INT32))
         return windows
 
-    def _outputs(self) -> OutputTile:
+    def outputs(self) -> OutputTile:
         """Which accumulators make each vector of the tile's output, and where it is stored."""
         spec, blocking, first_span, block = self.spec, self.blocking, self.span, self.block
         per_vector = spec.epilogue.accumulators_per_vector

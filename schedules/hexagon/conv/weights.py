@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, overflow
+from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.schedules.hexagon.conv.blocking import Blocking
 from tvm_qcom.schedules.hexagon.conv.geometry import WORD, Geometry, has_constant_weights
 from tvm_qcom.schedules.hexagon.conv.special import leftover
@@ -24,6 +25,19 @@ class Packed(NamedTuple):
     block_words: int
     """The words of inputs that each block has weights for."""
     leftover_weights: Buffer | None = None
+
+
+def centred(weights: Tensor) -> np.ndarray:
+    """Constant weights less their zero points."""
+    return np.asarray(np.asarray(weights.data, np.int64) - channel_parameters(weights)[1])
+
+
+def signed_pieces(weights: np.ndarray) -> np.ndarray:
+    """Up to three arrays of int8 that add up to ``centred`` weights. They need no input sum."""
+    pieces = [weights.clip(-128, 127)]
+    while (rest := weights - sum(pieces)).any():
+        pieces.append(rest.clip(-128, 127))
+    return np.array(pieces, np.int8)
 
 
 def zero_points(weights: Tensor) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Depthwise convolutions with 8-bit weights.
 
 ``spec`` defines the terms, ``lines`` explains the layout, and ``kernel`` the register tile.
+``long_rows`` brings 1-D filters into their form.
 
 A 16-bit image is taken as an 8-bit one with twice the channels, and each filter twice. The epilogue
 then joins the sums of neighbouring lanes.
@@ -9,17 +10,25 @@ then joins the sums of neighbouring lanes.
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, overflow
 from tvm_qcom.graph.attributes import Conv2dAttrs
-from tvm_qcom.graph.fixed_point import channel_parameters, limits
+from tvm_qcom.graph.fixed_point import limits
 from tvm_qcom.schedules.hexagon import epilogue
 from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.conv import fusion
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry, multiplies_bytes
-from tvm_qcom.schedules.hexagon.depthwise import kernel
-from tvm_qcom.schedules.hexagon.depthwise.spec import QUAD, VECTOR_CHUNKS, DepthwiseSpec, Knobs
+from tvm_qcom.schedules.hexagon.conv.weights import centred, signed_pieces
+from tvm_qcom.schedules.hexagon.depthwise import kernel, long_rows
+from tvm_qcom.schedules.hexagon.depthwise.spec import (
+    MOST_UNROLLED,
+    QUAD,
+    DepthwiseSpec,
+    Knobs,
+)
 from tvm_qcom.schedules.hexagon.family import BandRole, HexagonFamily
 from tvm_qcom.schedules.hexagon.halfwords.epilogue import plan_lanes
 from tvm_qcom.schedules.hexagon.halfwords.products import needs_no_planes
@@ -38,11 +47,11 @@ from tvm_qcom.schedules.program import Kernel, Role
 from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
 
-_MOST_PIECES = 3
-"""A weight less its zero point is at most 255, which is 127 + 127 + 1."""
 _MOST_SPANS = 8
-_MOST_TAPS_IN_A_TILE = 72
-"""A bound on the unrolled code: that of 8 spans with a 3x3 window."""
+_MOST_LOOPED_SPANS = 6
+"""In a loop, the sums of all four chunks stay in registers."""
+_MOST_PRODUCTS_IN_A_TILE = 100
+"""For each chunk. It is a bound on the unrolled code: that of 7 spans with a 7x7 window."""
 _TILE_START_SPANS = 0.8
 """Allowance for loading a tile's weights and multipliers: most of what one more span costs."""
 
@@ -56,6 +65,25 @@ def is_depthwise(node: Node) -> bool:
     return is_constant and has_group_per_channel and has_own_types
 
 
+class _Filters(NamedTuple):
+    pieces: np.ndarray
+    """The ``signed_pieces`` of the weights, as ``[piece][byte of a pixel][y][x]``."""
+    is_cut: bool
+    """Whether they are those for the segments of ``long_rows``."""
+
+    @classmethod
+    def of(cls, node: Node, target: Target) -> "_Filters":
+        weights = centred(node.inputs[1])[..., 0].repeat(node.inputs[0].itemsize, axis=0)
+        is_cut = long_rows.is_worth_cutting(node, target.hvx_units)
+        return cls(signed_pieces(long_rows.fold_weights(weights) if is_cut else weights), is_cut)
+
+    @property
+    def products(self) -> int:
+        """For each chunk of outputs."""
+        count, _, height, width = self.pieces.shape
+        return int(count * ceil_div(height, QUAD) * width)
+
+
 class Depthwise(HexagonFamily[Knobs]):
     name = "depthwise_vrmpy"
     ops = ("conv2d",)
@@ -67,15 +95,21 @@ class Depthwise(HexagonFamily[Knobs]):
     def refusal(self, node: Node, target: Target) -> str | None:
         return epilogue.refusal(node) if multiplies_bytes(node) else None
 
+    def absorb(self, node: Node, reader: Node) -> Node | None:
+        return fusion.absorb_table(node, reader)
+
     def band_role(self, node: Node) -> BandRole | None:
         return BandRole.DEPTHWISE if node.output.shape[0] == 1 and multiplies_bytes(node) else None
 
     def candidates(self, node: Node, target: Target) -> Sequence[Knobs]:
-        node = _in_bytes(node)
-        shape = Geometry.of(node)
-        pitch = _fixed_pitch(node) or chunked(node.output).pitch
+        filters = _Filters.of(node, target)
+        pitch = _fixed_pitch(node, filters) or chunked(_in_bytes(node).output).pitch
+        shape = Geometry.of(_in_bytes(node))
+        if filters.is_cut:
+            shape = long_rows.Cut.of(shape, pitch, target.hvx_units).shape
         spans = ceil_div(shape.output_size[1], pixels_per_span(pitch))
-        most = min(spans, max(_MOST_TAPS_IN_A_TILE // shape.taps, 2), _MOST_SPANS)
+        most = min(_MOST_PRODUCTS_IN_A_TILE // filters.products, _MOST_SPANS)
+        most = min(spans, _MOST_LOOPED_SPANS if filters.products > MOST_UNROLLED else most)
         tiles = sorted(
             range(most, 0, -1), key=lambda tile: ceil_div(spans, tile) * (tile + _TILE_START_SPANS)
         )
@@ -88,50 +122,55 @@ class Depthwise(HexagonFamily[Knobs]):
     def lower(self, node: Node, knobs: Knobs, program: HexagonProgram) -> None:
         (x, w, _), size, in_bytes = node.inputs, node.inputs[0].itemsize, _in_bytes(node)
         shape, given = Geometry.of(in_bytes), program.padded_layout(x)
-        if fixed := _fixed_pitch(in_bytes):
+        filters, threads = _Filters.of(node, program.target), program.target.hvx_units
+        if fixed := _fixed_pitch(node, filters):
             layout = with_pitch(in_bytes.inputs[0], fixed)
         else:
             layout = chunked_like(in_bytes.inputs[0], _repitched(given, given.pitch * size))
         pitch = layout.pitch
         column_pixels, span_pixels = ceil_div(CHUNK, pitch), pixels_per_span(pitch)
+        width = round_up(shape.output_size[1], span_pixels)
+        if filters.is_cut:
+            cut = long_rows.Cut.of(shape, pitch, threads)
+            source, shape, segments = cut.padded_rows(node, pitch, program), cut.shape, cut.segments
+        else:
+            source, segments = program.read(x, _repitched(layout, pitch // size)), None
         spans = ceil_div(shape.output_size[1], span_pixels)
-        # To the epilogue, each vector of a span is a block of four chunks.
-        channels = np.tile(np.arange(pitch), span_pixels).reshape(-1, VECTOR_CHUNKS, CHUNK)
-        centred = (np.asarray(w.data, np.int64) - channel_parameters(w)[1])[..., 0]
-        pieces = _signed_pieces(centred.repeat(size, axis=0))
-        if x.is_8_bit:
-            finish, constants = epilogue.plan(node, channels)
-            start = overflow.limited_bias(node) - x.zero_point * centred.sum((1, 2))
-            border = np.full(VECTOR, x.zero_point, x.dtype)
-        else:  # The epilogue has the bias, and the kernel sees unsigned values.
-            (finish, constants), start = plan_lanes(node, channels), np.zeros(1)
-            border = np.full(VECTOR // size, x.zero_point - limits(x.dtype)[0], np.uint16)
         top, left, _, right = shape.padding
         spec = DepthwiseSpec(
             shape=shape._replace(padding=(0, left, 0, right)),
             dtype=x.dtype,
             column_pixels=column_pixels,
             column_bytes=pitch * column_pixels,
-            input_columns=layout.width // column_pixels,
+            input_columns=round_up(shape.size[1], span_pixels) // column_pixels,
             output_spans=spans,
-            pieces=len(pieces),
-            epilogue=finish,
+            pieces=len(filters.pieces),
             knobs=replace(knobs, tile=min(knobs.tile, spans)),
-            threads=program.target.hvx_units,
+            threads=threads,
             fixed_packing=bool(node.fusion.agreement),
+            segments=segments,
         )
+        channels = np.resize(np.arange(pitch), (spec.blocks, spec.block_chunks, CHUNK))
+        finish: epilogue.Epilogue
+        if x.is_8_bit:
+            finish, constants = epilogue.plan(node, channels)
+            start = overflow.limited_bias(node) - x.zero_point * centred(w).sum((1, 2, 3))
+            border = np.full(VECTOR, x.zero_point, x.dtype)
+        else:  # The epilogue has the bias, and the kernel sees unsigned values.
+            (finish, constants), start = plan_lanes(node, channels), np.zeros(1)
+            border = np.full(VECTOR // size, x.zero_point - limits(x.dtype)[0], np.uint16)
         reads = [
-            program.read(x, _repitched(layout, pitch // size)),
+            source,
             program.constant(border),
             program.constant(np.array([top], np.int32)),
-            program.mark_weights(program.constant(_pack(spec, pieces, channels))),
-            program.constant(start.astype(np.int32).take(channels, mode="clip")),
+            program.mark_weights(program.constant(_pack(spec, filters.pieces, channels))),
+            program.constant(_biases(spec, start, filters.pieces, border, channels)),
             program.constant(_chunk_starts(spec)),
             program.constant(constants),
         ]
-        output_layout = Padded((*node.output.shape[:2], spans * span_pixels, pitch // size))
+        output_layout = Padded((*node.output.shape[:2], width, pitch // size))
         result = program.write(node.output, output_layout)
-        program.launch(Kernel(kernel.depthwise, spec, Role.MAIN), reads, [result])
+        program.launch(Kernel(kernel.depthwise, (spec, finish), Role.MAIN), reads, [result])
 
 
 def _in_bytes(node: Node) -> Node:
@@ -147,40 +186,46 @@ def _repitched(layout: Padded, pitch: int) -> Padded:
     return Padded((*layout.shape[:-1], pitch))
 
 
-def _fixed_pitch(node: Node) -> int | None:
-    """The pitch that the layer needs, if it cannot take its input's. Weights are packed by it."""
-    shape = Geometry.of(node)
-    if small := _shared_column_pitch(shape):
+def _fixed_pitch(node: Node, filters: _Filters) -> int | None:
+    """The pitch in bytes that the layer needs, if it cannot take its input's.
+
+    Weights are packed by it. A layer of 16 bytes or fewer has several pixels in a column.
+    """
+    shape = Geometry.of(_in_bytes(node))
+    can_share = shape.strides[1] <= 2 and filters.products <= MOST_UNROLLED
+    if can_share and (small := small_pitch(shape.channels)):
         return small
     if node.fusion.agreement:  # That of a wide image.
         return round_up(shape.channels, CHUNK if shape.channels <= NARROW else VECTOR)
     return None
 
 
-def _shared_column_pitch(shape: Geometry) -> int | None:
-    """The pitch of a layer so narrow that a column is to hold several pixels."""
-    most_products = ceil_div(shape.window[0], QUAD) * shape.window[1] * _MOST_PIECES
-    can_share = shape.strides[1] <= 2 and most_products <= kernel.MOST_UNROLLED
-    return small_pitch(shape.channels) if can_share else None
-
-
-def _signed_pieces(weights: np.ndarray) -> np.ndarray:
-    """Arrays of int8 that add up to the weights. With them, no input sum is needed."""
-    pieces = [weights.clip(-128, 127)]
-    while (rest := weights - sum(pieces)).any():
-        pieces.append(rest.clip(-128, 127))
-    return np.array(pieces, np.int8)
+def _biases(
+    spec: DepthwiseSpec,
+    start: np.ndarray,
+    pieces: np.ndarray,
+    border: np.ndarray,
+    channels: np.ndarray,
+) -> np.ndarray:
+    """As ``[block][bias][chunk][channel]``, each with the products that it stands for."""
+    by_column = pieces.sum((0, 2), np.int64)
+    border_bytes = np.resize(
+        border.view("int8" if spec.dtype == "int8" else "uint8"), len(by_column)
+    )
+    skipped = [np.delete(by_column, list(taps), axis=1).sum(1) for taps in spec.bias_taps]
+    biases = start + border_bytes * np.array(skipped)
+    return biases.take(channels, axis=1, mode="clip").swapaxes(0, 1).astype(np.int32)
 
 
 def _chunk_starts(spec: DepthwiseSpec) -> np.ndarray:
-    """For each chunk of the first span of outputs, the vector of a line where its inputs start."""
-    chunks = np.arange(spec.span_vectors * VECTOR_CHUNKS)
+    """For each block's chunks, the vector of a line where the first span's inputs start."""
+    chunks = np.arange(spec.blocks * spec.block_chunks)
     column, chunk = np.divmod(chunks, spec.column_bytes // CHUNK)
     return (chunk * spec.line_columns + column * spec.shape.strides[1]).astype(np.int32)
 
 
 def _pack(spec: DepthwiseSpec, pieces: np.ndarray, channels: np.ndarray) -> np.ndarray:
-    """Weights as ``[vector of a span][row of a strip][chunk][quad][x][piece][channel][4 rows]``.
+    """Weights as ``[block][row of a strip][chunk][quad][x][piece][channel][4 rows]``.
 
     Each row of a strip has its own copy, shifted down by the stride within the quads.
     """

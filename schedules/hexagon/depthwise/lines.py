@@ -17,8 +17,10 @@ from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.vectors import Vectors
 from tvm_qcom.schedules.sizes import ceil_div
 
-_VECTORS_IN_A_TURN = 8
-"""Of each of the four rows."""
+_MOST_VECTORS_IN_A_TURN = 16
+"""Of each of the four rows. One base address reaches so many."""
+_TURN_VECTORS = 2.5
+"""What a turn's addresses and half-empty packets cost: 11 packets, where a vector takes 4.3."""
 
 
 class LineBuffers(NamedTuple):
@@ -46,10 +48,24 @@ def fill_line(
     with b.otherwise():
         masks = [b.vandvrt(b.splat(-1), tirx.Select(is_in, -1, 0)) for is_in in inside]
         _copy(b, spec, buffers, starts, line, masks, border)
+    if spec.skips_border:
+        return
+    live_chunks = (spec.blocks - 1) * spec.block_chunks + spec.last_chunks
     if spec.dtype.endswith("16"):  # Its two bytes differ, so it has to be interleaved as rows are.
         border = _interleave(b, spec, [border] * QUAD)[0]
-    with b.loop(spec.column_bytes // CHUNK) as chunk:
+    with b.loop(min(spec.column_bytes // CHUNK, live_chunks)) as chunk:
         _fill_sides(b, spec, buffers.lines, line + chunk * spec.line_columns, border)
+
+
+def fill_segment(b: Builder, spec: DepthwiseSpec, buffers: LineBuffers, image: Expr) -> None:
+    """Fill the only line of a 1-D filter's segment. Its rows have their border already."""
+    assert spec.segments
+    row, span = spec.first_span(b, image)
+    span_step = spec.span_vectors * spec.shape.strides[1]
+    start = b.let(row * spec.segments.row_vectors + span * span_step)
+    if spec.knobs.prefetch:
+        b.prefetch(buffers.source, start * VECTOR, spec.input_columns * spec.column_bytes)
+    _copy(b, spec, buffers, [start] * QUAD, 0, (), None)
 
 
 def _copy(
@@ -66,13 +82,17 @@ def _copy(
     if spec.span_columns > 1:  # One pass takes whole spans.
         passes, vectors, chunks = 1, spec.span_vectors, column_chunks
     else:  # A column is whole vectors, and each of them gets a pass.
-        passes, vectors, chunks = spec.span_vectors, 1, VECTOR_CHUNKS
-    turns = ceil_div(spans, max(_VECTORS_IN_A_TURN // vectors, 1))
-    turn_spans = ceil_div(spans, turns)
+        passes, vectors, chunks = spec.blocks, 1, VECTOR_CHUNKS
+    lengths = range(1, max(_MOST_VECTORS_IN_A_TURN // vectors, 1) + 1)
+    turn_spans = min(lengths, key=lambda n: ceil_div(spans, n) * (n * vectors + _TURN_VECTORS))
+    turns, skews = (
+        ceil_div(spans, turn_spans),
+        spec.segments.skews if spec.segments else (0,) * QUAD,
+    )
 
     with b.loop(passes) as first_vector, b.loop(turns) as turn:
         first = b.let(tirx.min(turn * turn_spans, spans - turn_spans))  # The last steps back.
-        b.set_barrier(first + first_vector)
+        b.set_barrier(starts[0] + first + first_vector)
         sources = [
             Vectors(b, buffers.source, start + first * spec.span_vectors + first_vector)
             for start in starts
@@ -84,7 +104,8 @@ def _copy(
             for chunk in line_chunks
         ]
         for span, vector in itertools.product(range(turn_spans), range(vectors)):
-            rows = [source[span * spec.span_vectors + vector] for source in sources]
+            offsets = [source.offset(span * spec.span_vectors + vector) for source in sources]
+            rows = [b.load(buffers.source, at + by) for at, by in zip(offsets, skews, strict=True)]
             rows = [unsigned(b, row, spec.dtype) for row in rows]
             if masks:
                 rows = [b.vmux(mask, row, border) for mask, row in zip(masks, rows, strict=True)]

@@ -1,9 +1,9 @@
 """Casts, clips and requantization of wider integers, and quantization of floats.
 
-All of it is integer arithmetic, which is exact and which every HVX has. A float's quotient is
-estimated from below and from above. Where the two round differently, the float is a few units in
-the last place from the one at which the result changes, so the low byte of that one, from a table,
-decides. That takes about 35 packets for 128 values.
+All of it is integer arithmetic, which is exact and which every HVX has. The quotient of a float's
+magnitude is estimated from below and from above. Where the two round differently, the float is a
+few units in the last place from the one at which the result changes, so the low byte of that one,
+from a table, decides. That takes about 25 packets for 128 values.
 """
 
 import math
@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from tvm import tirx
 
-from tvm_qcom.graph import Node, fixed_point
+from tvm_qcom.graph import Node, Quant, Tensor, fixed_point
 from tvm_qcom.graph.arithmetic import requantize_multipliers
 from tvm_qcom.graph.attributes import QuantizeAttrs, RoundingAttrs
-from tvm_qcom.graph.tables import stored_values
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Knobs, Plan, Step
 from tvm_qcom.schedules.hexagon.elementwise.table import Clip
+from tvm_qcom.schedules.hexagon.faults import bits_of
 from tvm_qcom.schedules.hexagon.lanes import (
     SUFFIX,
     high_multiply,
@@ -29,11 +29,18 @@ from tvm_qcom.schedules.hexagon.lanes import (
     resize_items,
 )
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.hexagon.requantize import Clamp, Rescale, Stored, splats
+from tvm_qcom.schedules.hexagon.requantize import FromMagnitudes, Rescale, Stored, splats
 from tvm_qcom.targets import Target
 
 _INFINITY = 0x7F800000
-_FRACTION_BITS, _SURE_BITS = 21, 19
+_MANTISSA_BITS = 23
+_FRACTION_BITS = 23
+"""Those of a quotient, whose 8 other bits count levels."""
+_SURE_BITS = 19
+"""Both estimates are off by about ``2**-19`` of the quotient: four times its rounding errors, and
+at most 40 units in the last place of the float, so that a byte can tell the side."""
+_MOST_LEVELS = 255.25
+"""Greater floats count as this one, which saturates and is far from any change of result."""
 _LEAST_SCALE = 2.0**-100
 
 
@@ -125,47 +132,49 @@ class Requantize(Flat):
 
 
 class Thresholds(NamedTuple):
-    clamp: Clamp
+    result: FromMagnitudes
+    negatives: bool
+    """If False, negative floats are all stored as zero is."""
     truncates: bool
-    packets: int = 35
+    packets: int = 25
 
     def start(self, b: Builder, constants: tirx.Buffer) -> Step:
-        *table, inverse, point, zero_point = load_vectors(b, constants, 5)
-        ends = load_vectors(b, constants, self.clamp.constants, 5)
-        sizes, top, most, half = map(b.splat, (2**31 - 1, 2**30, 31, 1 << (_FRACTION_BITS - 1)))
-        narrow = b.vasrhbrndsat if self.clamp.dtype == "int8" else b.vasrhubrndsat
+        *table, inverse, least, most = load_vectors(b, constants, 5)
+        last = load_vectors(b, constants, self.result.constants, 5)
+        zero, sizes, one = map(b.splat, (0, 2**31 - 1, 1 << _MANTISSA_BITS))
+        fraction = b.splat((1 << _MANTISSA_BITS) - 1)
+        narrow = b.vasrhubsat if self.truncates else b.vasrhubrndsat
 
-        def bounds(bits: Expr) -> tuple[Expr, Expr, Expr]:
-            """Two quotients in fixed point, and an integer that sorts as the float does."""
-            size, sign = b.vand(bits, sizes), b.vasrw(bits, 31)
-            mantissa = b.vor(b.vand(b.vmpyiwub(bits, 0x80808080), sizes), top)
-            shift = b.vminw(b.vsubuwsat(point, b.vasrw(size, 23)), most)
-            quotient = b.vasrwv(high_multiply(b, mantissa, inverse), shift)
-            doubt = b.vasrw(quotient, _SURE_BITS)
-            signed = b.vxor(b.vsubuwsat(quotient, half) if self.truncates else quotient, sign)
-            return b.vsubwsat(signed, doubt), b.vaddwsat(signed, doubt), b.vxor(size, sign)
+        def estimates(bits: Expr) -> tuple[Expr, Expr]:
+            """The two quotients, in fixed point."""
+            size = b.vand(bits, sizes) if self.negatives else b.vmaxw(bits, zero)
+            size = b.vminw(b.vsubuwsat(size, least), most)  # Its exponent counts from ``least``.
+            product = high_multiply(b, b.vor(b.vand(size, fraction), one), inverse)
+            low = b.vaslwv(product, b.vasrw(size, _MANTISSA_BITS))
+            return low, b.vaddw(low, b.vasrw(low, _SURE_BITS - 1))
 
-        def stored(words: Sequence[Expr]) -> Expr:
-            halves = (b.vaddhsat(b.vshufoh(words[i + 2], words[i]), zero_point) for i in (1, 0))
-            return narrow(*halves, _FRACTION_BITS - 16)
+        # Bytes are taken from the four vectors in turns, and dealt into their order at the end.
+        def high_halves(words: Sequence[Expr]) -> list[Expr]:
+            return [b.vshufoh(words[i + 2], words[i]) for i in (1, 0)]
 
         def step(x: Sequence[Expr]) -> Sequence[Expr]:
-            lows, highs, keys = zip(*map(bounds, x), strict=True)
-            low, high = stored(lows), stored(highs)
-            key = b.vshuffeb(b.vshufeh(keys[3], keys[1]), b.vshufeh(keys[2], keys[0]))
-            past = b.vgtb(b.vsubb(key, look_up(b, low, table)), b.splat(0))
-            return [self.clamp.apply(b, b.vdealb(b.vdealb(b.vmux(past, high, low))), ends)]
+            quotients = zip(*map(estimates, x), strict=True)
+            low, high = (narrow(*high_halves(words), _FRACTION_BITS - 16) for words in quotients)
+            low_bytes = b.vshuffeb(b.vshufeh(x[3], x[1]), b.vshufeh(x[2], x[0]))
+            is_past = b.vgtb(b.vsubb(low_bytes, look_up(b, low, table)), zero)
+            is_negative = b.vgtb(zero, b.vshuffob(*high_halves(x))) if self.negatives else None
+            stored = self.result.apply(b, b.vmux(is_past, high, low), is_negative, last)
+            return [b.vdealb(b.vdealb(stored))]
 
         return step
 
 
-def _last_keys(stored: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
-    """The key of the greatest float that is stored as no more than each value, by bisection."""
-    low, high = np.full(256, ~_INFINITY), np.full(256, _INFINITY + 1)
-    for _ in range(32):
+def _last_floats(levels: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The bits of the greatest float that has at most each of 256 levels, by bisection."""
+    low, high = np.zeros(256, np.int64), np.full(256, _INFINITY + 1)
+    for _ in range(31):
         middle = (low + high) // 2
-        bits = np.where(middle < 0, ~middle | 1 << 31, middle).astype(np.uint32)
-        below = stored(bits.view(np.float32)) <= values
+        below = levels(middle.astype(np.uint32).view(np.float32)) <= np.arange(256)
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     return low
 
@@ -184,22 +193,26 @@ class Quantize(Flat):
         return None if out.scale > _LEAST_SCALE else "its scale is too small"
 
     def plan(self, node: Node) -> Plan:
-        out, casts, (clamp, ends) = node.output, node.op == "cast", Clamp.plan(Stored.of(node))
+        casts, stored = node.op == "cast", Stored.of(node)
+        scale = 1.0 if casts else node.output.scale
+        if casts:
+            stored = stored._replace(zero_point=0)
 
-        def stored(reals: np.ndarray) -> np.ndarray:
+        def levels(sizes: np.ndarray) -> np.ndarray:
+            ties = node.attrs.ties if isinstance(node.attrs, QuantizeAttrs) else "away"
+            unsigned = Tensor("", (), "uint8", Quant((scale,), (0,)))
             with np.errstate(all="ignore"):
-                ties = node.attrs.ties if isinstance(node.attrs, QuantizeAttrs) else "away"
-                return np.trunc(reals) if casts else fixed_point.quantize(reals, out, ties)
+                return np.trunc(sizes) if casts else fixed_point.quantize(sizes, unsigned, ties)
 
-        table = pack_table(_last_keys(stored, stored_values(out.dtype)).astype(np.uint8))
-        fraction, exponent = math.frexp(1.0 if casts else out.scale)
-        # A float is its Q30 mantissa times 2**(e - 127), and the product halves that mantissa.
-        factors = min(round(2**30 / fraction), 2**31 - 1), 127 + 29 - _FRACTION_BITS + exponent
-        zero_point = np.array([0 if casts else out.zero_point << (_FRACTION_BITS - 16)], np.int16)
-        constants = [
-            table.view(np.int32),
-            splats(np.array(factors, np.int32)),
-            splats(zero_point),
-            ends,
-        ]
-        return Plan(Thresholds(clamp, casts), np.concatenate(constants), node.inputs)
+        # A mantissa times the Q31 ``inverse`` is the quotient of a float with the exponent of
+        # ``least``, an eighth of ``2**exponent``. So ``least`` itself is at most a quarter level.
+        fraction, exponent = math.frexp(scale)
+        inverse = round(2**31 / 8 / fraction * (1 - 2.0**-_SURE_BITS))
+        eighth = bits_of(1 / 8, "float32")
+        least = eighth + (exponent << _MANTISSA_BITS)
+        most = bits_of(_MOST_LEVELS * fraction, "float32") - eighth
+        result, last = FromMagnitudes.plan(stored)
+        table = pack_table(_last_floats(levels).astype(np.uint8)).view(np.int32)
+        constants = [table, splats(np.array([inverse, least, most], np.int32)), last]
+        formula = Thresholds(result, stored.has_negatives, casts)
+        return Plan(formula, np.concatenate(constants), node.inputs)

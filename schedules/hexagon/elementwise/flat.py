@@ -1,8 +1,9 @@
 """The kernel of ops in which each output depends on the items at its own place.
 
 Operands and result share one layout, whatever it is, so the kernel walks flat vectors, 128 items
-at a step, and padding is computed like the rest. A constant that varies only with the channel is
-stored once, with its start repeated, and read from the channel at which the step begins.
+at a step, and padding is computed like the rest. An operand that varies only with the channel,
+such as a bias or the gate of a squeeze-and-excite block, is stored once, with its start repeated,
+and read from the channel at which the step begins.
 
 A kernel with a ``Limit`` also tests its results, all but those of the padding.
 """
@@ -89,8 +90,8 @@ class FlatSpec(NamedTuple):
 
 
 def is_per_channel(tensor: Tensor) -> bool:
-    """Whether an operand is a constant that needs no broadcast of its own."""
-    return tensor.data is not None and tensor.size == as_rows(tensor.shape)[2]
+    """Whether an operand needs no broadcast of its own."""
+    return tensor.size == as_rows(tensor.shape)[2]
 
 
 class Flat(HexagonFamily[Knobs]):
@@ -138,6 +139,8 @@ def _prepare(
     """What the kernel reads, and its spec."""
     items, pitch = layout.items, layout.pitch
     unroll = max(min(unroll, items // VECTOR), 1)
+    rows, width, channels = as_rows(out.shape)
+    repeated_pixels = 1 + ceil_div(unroll * VECTOR, max(pitch, 1))
     reads, kinds = [], []
 
     def repeat(period: np.ndarray) -> None:
@@ -145,13 +148,17 @@ def _prepare(
         kinds.append(Operand(period.itemsize, period.size))
 
     for operand in plan.operands:
-        if isinstance(operand, Tensor) and is_per_channel(operand):
+        if isinstance(operand, Tensor) and is_per_channel(operand) and operand.data is not None:
             operand = np.asarray(operand.data)
-        if isinstance(operand, Tensor):
+        if not isinstance(operand, Tensor):
+            repeat(np.resize(operand, pitch if operand.size > 1 else 1))
+        elif is_per_channel(operand) and repeated_pixels < rows * width:
+            pixels = (*(1,) * (len(out.shape) - 2), repeated_pixels)
+            reads.append(spread(program, operand, (*pixels, channels), Padded((*pixels, pitch))))
+            kinds.append(Operand(operand.itemsize, pitch))
+        else:
             reads.append(spread(program, operand, out.shape, layout))
             kinds.append(Operand(operand.itemsize, 0))
-        else:
-            repeat(np.resize(operand, pitch if operand.size > 1 else 1))
     if plan.limit:
         repeat(_padding_mask(out, layout))
     limit = plan.limit.bits if plan.limit else None

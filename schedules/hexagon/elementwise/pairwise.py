@@ -1,11 +1,11 @@
 """Quantized add, sub, mul and squared difference of 8-bit tensors.
 
-They are ``flat`` kernels. Most adds take the 16-bit form of ``adder``; the rest is computed on
-32-bit lanes.
+They are ``flat`` kernels. Most adds take the 16-bit form of ``adder``, and most muls that of
+``magnitudes``. The rest is computed on 32-bit lanes.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tvm import tirx
@@ -22,6 +22,7 @@ from tvm_qcom.graph.fixed_point import split_multiplier
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.adder import Adder
 from tvm_qcom.schedules.hexagon.elementwise.flat import Flat, Knobs, Plan, Step
+from tvm_qcom.schedules.hexagon.elementwise.magnitudes import Magnitudes
 from tvm_qcom.schedules.hexagon.requantize import Narrow, Rescale, Stored, splats
 from tvm_qcom.targets import Target
 
@@ -84,17 +85,17 @@ class InWords(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Either way to combine two vectors, as the formula of a flat kernel."""
+    """Any way to combine two vectors, as the formula of a flat kernel."""
 
-    way: Adder | InWords
+    way: Adder | Magnitudes | InWords
 
     @property
     def packets(self) -> int:
-        """Two for each level of an ``Adder``, or eight for each of two or three rescales."""
-        return 8 if isinstance(self.way, Adder) else 20
+        """Two for each level of a linear form, or eight for each of two or three rescales."""
+        return 20 if isinstance(self.way, InWords) else 8
 
     def start(self, b: Builder, constants: tirx.Buffer) -> Step:
-        loaded = self.way.load(b, constants, 0)
+        loaded: Any = self.way.load(b, constants, 0)  # Each way takes what it loads.
         return lambda x, y: [self.way.apply(b, x[0], y[0], loaded)]
 
 
@@ -126,8 +127,10 @@ class Pairwise(Flat):
         return None
 
     def candidates(self, node: Node, target: Target) -> Sequence[Knobs]:
+        if Magnitudes.plan(node):
+            return [Knobs(unroll) for unroll in (8, 4, 2, 1)]
         return [Knobs(unroll) for unroll in ((4, 2, 6, 8) if Adder.plan(node) else (2, 1))]
 
     def plan(self, node: Node) -> Plan:
-        way, constants = Adder.plan(node) or InWords.plan(node)
+        way, constants = Adder.plan(node) or Magnitudes.plan(node) or InWords.plan(node)
         return Plan(Pairs(way), constants, node.inputs)

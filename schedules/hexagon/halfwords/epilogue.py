@@ -6,9 +6,11 @@ shared ones.
 """
 
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from tvm import tirx
 
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.attributes import JoinAttrs
@@ -16,8 +18,10 @@ from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.epilogue import (
     Epilogue,
     EpilogueBuffers,
+    FinishWord,
     OutputTile,
     ReadAccumulator,
+    WordEpilogue,
 )
 from tvm_qcom.schedules.hexagon.halfwords import products
 from tvm_qcom.schedules.hexagon.halfwords.joiner import Joiner
@@ -39,24 +43,49 @@ class Joined:
         self, b: Builder, buffers: EpilogueBuffers, tile: OutputTile, read: ReadAccumulator
     ) -> None:
         """Finish a tile chunk by chunk, so that few constants take registers at once."""
-        joiner, count = self.joiner, self.joiner.chunk_constants
-        first_shared = tile.chunks * count
-        block_constants = first_shared + joiner.shared_constants
-        constants = Vectors(b, buffers.constants, b.let(tile.block * block_constants))
-        result = tile.runs(b, buffers.result)
+        joiner, result = self.joiner, tile.runs(b, buffers.result)
+        steps = _Steps(b, joiner, buffers.constants, tile.block, tile.chunks)
 
         @functools.cache
         def scaled(chunk: int, pixel: int) -> Value:
-            planes = read(chunk, pixel)
-            own = [constants[chunk * count + i] for i in range(count)]
-            return joiner.scaled(b, joiner.terms.total(b, planes, own), own)
+            return steps.scaled(read(chunk, pixel), chunk)
 
         for vector in sorted(tile.vectors, key=lambda vector: vector.accumulators[0]):
             # Where one chunk is left over, it also stands in for the other half of its vector.
             positions = [vector.accumulators[0], vector.accumulators[-1]][: joiner.chunks]
             chunks = [scaled(*position) for position in positions]
-            shared = [constants[i] for i in range(first_shared, block_constants)]
-            (result[vector.run][vector.index_in_run],) = joiner.finish(b, chunks, shared)
+            (result[vector.run][vector.index_in_run],) = joiner.finish(b, chunks, steps.shared())
+
+    def in_words(self, b: Builder, constants: tirx.Buffer, block: Expr, chunks: int) -> FinishWord:
+        joiner, steps = self.joiner, _Steps(b, self.joiner, constants, block, chunks)
+
+        def finish(sums: Mapping[int, Expr]) -> Expr:
+            scaled = [steps.scaled(planes, chunk) for chunk, planes in sums.items()]
+            if not joiner.pack:
+                return joiner.finish(b, scaled, steps.shared())[0]
+            return joiner.pack.apply(b, [scaled[0].high, scaled[-1].high], steps.shared())
+
+        return finish
+
+
+class _Steps:
+    """Those of one block. Constants are loaded when first needed."""
+
+    def __init__(
+        self, b: Builder, joiner: Joiner, buffer: tirx.Buffer, block: Expr, chunks: int
+    ) -> None:
+        first_shared = chunks * joiner.chunk_constants
+        self._b, self._joiner = b, joiner
+        self._shared = range(first_shared, first_shared + joiner.shared_constants)
+        self._constants = Vectors(b, buffer, b.let(block * self._shared.stop))
+
+    def scaled(self, planes: Sequence[Expr], chunk: int) -> Value:
+        b, joiner, count = self._b, self._joiner, self._joiner.chunk_constants
+        own = [self._constants[chunk * count + i] for i in range(count)]
+        return joiner.scaled(b, joiner.terms.total(b, planes, own), own)
+
+    def shared(self) -> list[Expr]:
+        return [self._constants[i] for i in self._shared]
 
 
 @dataclass(frozen=True)
@@ -83,7 +112,7 @@ class JoinedLanes:
         self.joined.store(b, buffers, halved, read_planes)
 
 
-def plan_absorbed(conv: Node, channels: np.ndarray) -> tuple[Epilogue, np.ndarray]:
+def plan_absorbed(conv: Node, channels: np.ndarray) -> tuple[WordEpilogue, np.ndarray]:
     """As ``hexagon.epilogue.plan``, for a convolution of planes that has absorbed their join."""
     assert conv.fusion.join
     return _plan(conv, conv.fusion.join, np.asarray(conv.inputs[2].data), channels)

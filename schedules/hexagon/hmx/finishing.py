@@ -188,11 +188,11 @@ def emit(
     first, adder = spec
     with jobs.records_of(b, runs, task, Run) as run:
         shared = lanes.load_vectors(b, constants, first.shared_constants)
-        addends = adder.load(b, constants, len(shared) * VECTOR) if adder else ()
+        addends = adder.load(b, constants, len(shared) * VECTOR) if adder else None
         compute = first.start(b, shared, _loader(b, constants, run.constants), run)
         with b.loop(run.length) as i:
             values = compute(_loader(b, source, run.source + i))
-            if adder:
+            if adder and addends:
                 other = b.load(residual, (run.result + i) * VECTOR)
                 values = [adder.apply(b, values[0], other, addends)]
             for j, value in enumerate(values):

@@ -9,9 +9,9 @@ from tvm_qcom.schedules.hexagon.moves.axes import Axis, offsets, simplify
 from tvm_qcom.schedules.hexagon.moves.plan import plan
 from tvm_qcom.schedules.hexagon.moves.strided import RunTimeIndices
 from tvm_qcom.schedules.program import Buffer, Program
-from tvm_qcom.schedules.sizes import round_up, strides
+from tvm_qcom.schedules.sizes import ceil_div, round_up, strides
 
-__all__ = ["Axis", "RunTimeIndices", "between", "copy", "offsets", "simplify", "transpose"]
+__all__ = ["Axis", "RunTimeIndices", "between", "copy", "fill", "offsets", "simplify", "transpose"]
 
 
 def between(source: Sequence[int], result: Sequence[int], itemsize: int) -> list[Axis]:
@@ -38,6 +38,16 @@ def copy(
     simple, start = simplify(axes)
     if all(axis.size for axis in simple):
         strided.launch(program, plan(simple, read + start, write), source, result, indices)
+
+
+def fill(program: Program[Layout], vector: Buffer, result: Buffer) -> None:
+    """Launch a move that repeats one vector all over the result."""
+    copy(
+        program,
+        vector,
+        result,
+        [Axis(VECTOR, 1, 1), Axis(ceil_div(result.nbytes, VECTOR), 0, VECTOR)],
+    )
 
 
 def transpose(

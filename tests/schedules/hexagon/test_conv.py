@@ -6,8 +6,15 @@ import numpy as np
 import pytest
 
 from tests.helpers import int8_layers as layers
-from tests.helpers.int8_graphs import check, conv, dense, tensor
+from tests.helpers.int8_graphs import check, conv, dense, one_op, tensor
 from tests.helpers.sweep import ROUNDS
+from tvm_qcom.schedules.hexagon.narrow import Narrow
+
+
+@pytest.fixture(autouse=True)
+def without_the_narrow_family(monkeypatch):
+    """It would take small layers that are here for the other forms. It has its own tests."""
+    monkeypatch.setattr(Narrow, "applies", lambda self, node: False)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +28,7 @@ from tests.helpers.sweep import ROUNDS
         (layers.random_grouped, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
         (layers.random_depthwise, 10, r"vrmpy\(v\d+\.b,v\d+\.b\)"),
         (layers.random_narrow_depthwise, 8, r"valign\(v\d+,v\d+,"),
+        (layers.random_long_depthwise, 4, r"vmemu\("),
         (layers.random_dense, 8, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
         (layers.random_matmul, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
         (layers.random_transposed, 4, r"vrmpy\(v\d+\.ub,r\d+\.u?b\)"),
@@ -40,6 +48,30 @@ def test_a_head_may_have_fewer_inputs_than_outputs():
     rng = np.random.default_rng(5)
     graphs = [conv(rng, (1, 31, 16, 1), 5), conv(rng, (1, 3, 248, 8), 12)]
     assert {op["schedule"] for op in check(graphs, rng).ops} == {"conv_pixels_vrmpy"}
+
+
+def test_a_few_outputs_beside_one_chunk_take_their_inputs_as_vectors():
+    rng = np.random.default_rng(6)
+    assembly = check([conv(rng, (1, 1, 2, 140), 40)], rng).assembly
+    assert re.search(r"vrmpy\(v\d+\.ub,v\d+\.b\)", assembly)
+
+
+def test_every_product_of_two_bytes_is_exact_on_16_bit_lanes():
+    rng, graphs, inputs = np.random.default_rng(7), [], {}
+    every = np.arange(256, dtype=np.uint8)
+    for dtype, zero_points, scale in [
+        ("uint8", (15, 0, 9), 0.0249),
+        ("uint8", (0, 0, 0), 0.0078),
+        ("int8", (-3, 40, 5), 0.0061),
+    ]:
+        x = tensor((256, 256), dtype, 0.0209, zero_points[0])
+        gate = tensor((1, 256), dtype, 1 / 255, zero_points[1])
+        graphs.append(one_op("mul", [x, gate], tensor(x.shape, dtype, scale, zero_points[2])))
+        inputs |= {x: every.repeat(256).view(dtype).reshape(x.shape), gate: every[None].view(dtype)}
+    ran = check(graphs, rng, inputs=inputs)
+    assert "vdmpy(" in ran.assembly
+    assert "vmpyo(" not in ran.assembly
+    assert {op["schedule"] for op in ran.ops} == {"pairwise"}  # The gates are not broadcast.
 
 
 def test_large_windows_and_borders_are_loops():

@@ -21,7 +21,7 @@ TABLE = np.random.default_rng(0).integers(-128, 128, 256).astype(np.int8)
 # The op, its input's and output's shapes, its attrs, and the most packets that it may take.
 HOT = [
     ("table", IMAGE, IMAGE, {"constant": TABLE}, 10_500),
-    ("quantize", IMAGE, IMAGE, {}, 50_000),
+    ("quantize", IMAGE, IMAGE, {}, 40_000),
     ("transpose", (1, 3, 224, 224), IMAGE, {"perm": (0, 2, 3, 1)}, 9_000),
     ("transpose", (512, 512), (512, 512), {"perm": (1, 0)}, 10_000),
     ("gather", (1, 28, 28, 116), (1, 28, 28, 116), {"constant": SHUFFLE, "axis": 3}, 4_500),

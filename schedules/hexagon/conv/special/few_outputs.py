@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, overflow
-from tvm_qcom.graph.fixed_point import channel_parameters
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon import epilogue
 from tvm_qcom.schedules.hexagon.builder import VECTOR
@@ -53,32 +52,40 @@ class _Runs(NamedTuple):
         return cls(result.rows, result.width)
 
 
+def packets(node: Node) -> float | None:
+    """An estimate for the node, or None if the family cannot run it."""
+    (x, w), y = node.inputs[:2], node.output
+    if not (multiplies_bytes(node) and has_constant_weights(node) and y.quant and y.is_8_bit):
+        return None
+    if node.fusion.agreement:  # Another entry with these weights may have too few pixels.
+        return None
+    shape = Geometry.of(node)
+    if not shape.is_pointwise or shape.groups > 1 or not small_pitch(shape.outputs):
+        return None
+    runs = _Runs.of(compact(x), compact(y))
+    if runs.pixels < TILE_PIXELS or weights.has_channel_zero_points(w):
+        return None
+    tiles = runs.number * ceil_div(runs.pixels, TILE_PIXELS)
+    return tiles * tile_packets(shape.channels, shape.outputs, compact(x).pitch)
+
+
 class FewOutputs(HexagonFamily[NoKnobs]):
     name = "conv_pixels_vrmpy"
     ops = ("conv2d", "dense")
 
     def applies(self, node: Node) -> bool:
-        (x, w), y = node.inputs[:2], node.output
-        if not (multiplies_bytes(node) and has_constant_weights(node) and y.quant and y.is_8_bit):
+        if not (own := packets(node)):
             return False
-        if node.fusion.agreement:  # Another entry with these weights may have too few pixels.
-            return False
-        shape = Geometry.of(node)
-        if not shape.is_pointwise or shape.groups > 1 or not small_pitch(shape.outputs):
-            return False
-        runs = _Runs.of(compact(x), compact(y))
-        if runs.pixels < TILE_PIXELS or weights.has_channel_zero_points(w):
-            return False
-        tiles = runs.number * ceil_div(runs.pixels, TILE_PIXELS)
-        packets = tiles * tile_packets(shape.channels, shape.outputs, compact(x).pitch)
-        main_path = shape.channels / _MAIN_PATH_INPUTS_PER_PACKET + _MAIN_PATH_PIXEL_PACKETS
-        return packets < math.prod(y.shape[:-1]) * main_path
+        main_path = (
+            node.inputs[0].shape[-1] / _MAIN_PATH_INPUTS_PER_PACKET + _MAIN_PATH_PIXEL_PACKETS
+        )
+        return own < math.prod(node.output.shape[:-1]) * main_path
 
     def refusal(self, node: Node, target: Target) -> str | None:
         return epilogue.refusal(node)
 
     def absorb(self, node: Node, reader: Node) -> Node | None:
-        return fusion.absorb_residual(node, reader)
+        return fusion.absorb_table(node, reader) or fusion.absorb_residual(node, reader)
 
     def band_role(self, node: Node) -> BandRole | None:
         return fusion.band_role(node)
@@ -93,8 +100,7 @@ class FewOutputs(HexagonFamily[NoKnobs]):
 
         # The inputs are in the vectors, so here it is they that are made unsigned. Weights without
         # their zero point are signed bytes if they fit, and then need no input sum.
-        centred = np.asarray(w.data, np.int64) - channel_parameters(w)[1]
-        centred = centred.reshape(len(centred), -1)
+        centred = weights.centred(w).reshape(w.shape[0], -1)
         outputs, channels = centred.shape
         fits_signed = centred.min() >= -128 and centred.max() < 128
         weight_zero_point = None if fits_signed else weights.input_sum_factor(w)

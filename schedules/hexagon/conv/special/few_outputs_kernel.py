@@ -15,7 +15,8 @@ from tvm import tirx
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder, Expr
 from tvm_qcom.schedules.hexagon.conv.blocking import PRODUCTS_PER_PACKET
 from tvm_qcom.schedules.hexagon.conv.geometry import WORD
-from tvm_qcom.schedules.hexagon.epilogue import EpilogueBuffers, Requantized
+from tvm_qcom.schedules.hexagon.epilogue import EpilogueBuffers, Requantized, Requantizer
+from tvm_qcom.schedules.hexagon.lanes import shuffle, unsigned_bytes
 from tvm_qcom.schedules.hexagon.layout import CHUNK
 from tvm_qcom.schedules.hexagon.prefetch import Stream
 from tvm_qcom.schedules.hexagon.tasks import tasks_for
@@ -109,8 +110,7 @@ def _multiply(
         sums = [cell.get() for cell in cells]
         first_weight = b.let((slab + b.opaque(0)) * len(cells) * channel_bytes)
         vectors = _load_slab(b, spec, source, start + slab * CHUNK)
-        if spec.signed_inputs:
-            vectors = [b.vxor(vector, b.splat(0x80, "uint8")) for vector in vectors]
+        vectors = [unsigned_bytes(b, vector, spec.signed_inputs) for vector in vectors]
         for word, pair in _word_pairs(b, vectors, range(0, len(vectors), 2)):
             if word >= spec.slab_words:  # These are the pixels' padding.
                 continue
@@ -166,28 +166,12 @@ def _store(
     b: Builder, spec: FewOutputsSpec, buffers: EpilogueBuffers, sums: Sequence[Expr], first: Expr
 ) -> None:
     """Requantize, and turn vectors of channels back into pixels."""
-    rescale, narrow, adder = spec.epilogue
-    constants, each = Vectors(b, buffers.constants, 0), rescale.constants
-    first_shared = len(sums) * each
+    steps = Requantizer(b, spec.epilogue, buffers.constants, 0, len(sums))
     words = []  # Each has four channels of all the pixels. The first stands in for missing ones.
     for start in range(0, len(sums), WORD):
-        doubled = [
-            rescale.doubled(b, sums[c], [constants[c * each + i] for i in range(each)])
-            for c in range(start, min(start + WORD, len(sums)))
-        ]
-        shared = [constants[first_shared + i] for i in range(narrow.constants)]
-        words.append(narrow.apply(b, (doubled * WORD)[:WORD], shared, dealt=True))
+        channels = range(start, min(start + WORD, len(sums)))
+        words.append(steps.word({channel: sums[channel] for channel in channels}))
     result = Vectors(b, buffers.result, first)
-    residual = Vectors(b, buffers.residual, first) if adder else None
-    adder_offset = constants.offset(first_shared + narrow.constants)
-    addends = adder.load(b, buffers.constants, adder_offset) if adder else ()
-    for i, value in enumerate(_zip_words(b, (words * 2)[: spec.pitch // WORD])):
-        result[i] = adder.apply(b, value, residual[i], addends) if adder and residual else value
-
-
-def _zip_words(b: Builder, words: Sequence[Expr]) -> list[Expr]:
-    """From one vector for each word of a pixel, to the pixels in order."""
-    if (half := len(words) // 2) == 0:
-        return list(words)
-    sides = zip(_zip_words(b, words[:half]), _zip_words(b, words[half:]), strict=True)
-    return [vector for low, high in sides for vector in b.interleave(low, high, WORD * half)]
+    residual = Vectors(b, buffers.residual, first) if spec.epilogue.adder else None
+    for i, value in enumerate(shuffle(b, (words * 2)[: spec.pitch // WORD], WORD)):
+        result[i] = steps.added(value, residual[i]) if residual else value

@@ -21,6 +21,7 @@ MOST_INPUTS = 3 * VECTOR
 """A bound on the code, since the tree and all the products beside it are unrolled."""
 _MOST_CHANNELS = 15
 """With the input sum, that is 16 products for 128 inputs: half of what the main path takes."""
+_MOST_BESIDE_ONE_CHUNK = 8
 
 Steps = Generator[None, None, Expr]
 """Emits about one instruction each time it is resumed, and returns the result."""
@@ -31,7 +32,8 @@ def channels(shape: Geometry, blocking: Blocking) -> int:
     rest = shape.outputs % CHUNK
     if shape.taps > 1 or blocking.input_sums is not InputSums.SPARE_LANE:
         return 0
-    has_room = blocking.chunks > 2  # The tree needs the packets of two other chunks to hide in.
+    # The tree needs the packets of other chunks to hide in: of two, unless it is small.
+    has_room = blocking.chunks > (1 if rest <= _MOST_BESIDE_ONE_CHUNK else 2)
     pays = VECTOR <= shape.channels < MOST_INPUTS and rest <= _MOST_CHANNELS
     return rest if has_room and pays else 0
 
