@@ -9,7 +9,6 @@ import argparse
 import resource
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -68,16 +67,18 @@ def speed() -> None:
 
 def context() -> None:
     """Nothing fills the cache, whose zeros cost as much as any keys."""
-    warnings.filterwarnings("ignore", "the model was trained for a context")
-    table("Context", "Build, CPU seconds", "Position", "Packets", "Of those, not attention")
-    for size in (2048, 20_480):
+    table(
+        "Context", "Build, CPU seconds", "Position", "Packets of its ops", "Of those, not attention"
+    )
+    for size in (512, 5120):
         for _ in range(2):  # The second build finds its kernels in the cache.
             start = time.process_time()
             artifact = tvm_qcom.build(smollm2.q4_0_file(), TARGET, context=size).artifact
             seconds = time.process_time() - start
         with tvm_qcom.connect(TARGET, "emulator") as remote, Network(remote, artifact) as network:
             for position in (SHORT_CONTEXT, size - 1):
-                ops = measure(network, "decode", 0, position)["ops"]
+                steps = network.profile(np.int32(0), np.int32(position))
+                ops = report.with_profile(artifact.meta, steps, network.stats())["ops"]
                 total = sum(op["packets"] for op in ops)
                 others = sum(op["packets"] for op in ops if op["op"] != "attention")
                 row(f"{size:,}", f"{seconds:.1f}", f"{position:,}", f"{total:,}", f"{others:,}")

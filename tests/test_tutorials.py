@@ -11,10 +11,12 @@ from tests.helpers.needs import need_program
 from tvm_qcom.support import storage
 
 TUTORIALS = Path(__file__).parents[1] / "tutorials"
-each_notebook = pytest.mark.parametrize("name", sorted(p.name for p in TUTORIALS.glob("*.ipynb")))
+NOTEBOOKS = sorted(path.name for path in TUTORIALS.glob("*.ipynb"))
+LONG = ("10_generating_text.ipynb",)
+"""tests/language/test_smollm2.py asks the same model the same question."""
 
 
-@each_notebook
+@pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_is_listed_and_stored_without_outputs(name):
     assert f"({name})" in (TUTORIALS / "README.md").read_text()
     notebook = nbformat.read(TUTORIALS / name, as_version=4)
@@ -22,7 +24,9 @@ def test_a_notebook_is_listed_and_stored_without_outputs(name):
     assert not any(cell.get("outputs") for cell in notebook.cells)
 
 
-@each_notebook
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.long] * (n in LONG)) for n in NOTEBOOKS]
+)
 def test_a_notebook_runs_and_draws(name, tmp_path, monkeypatch):
     from nbclient import NotebookClient
 

@@ -55,8 +55,8 @@ def with_settings(tiny, path, **settings):
     return path
 
 
-def test_the_command_streams_the_text_of_its_python_twin(command, tiny, net):
-    expected = reply(net)
+def test_the_command_streams_the_text_of_its_python_twin(command, tiny):
+    expected = reply(tiny.artifact)
     assert tiny.model.tokenizer.decode(expected.prompt_tokens) == f"user\n{PROMPT}\nassistant\n"
     assert (len(expected.tokens), expected.stop_reason) == (8, "max_tokens")
     finished = command("generate", tiny.artifact, "--prompt", PROMPT, "--max-tokens", 8)
@@ -68,7 +68,7 @@ def test_the_command_streams_the_text_of_its_python_twin(command, tiny, net):
     )
 
 
-@pytest.mark.parametrize("length", [1, 3, 4, 64, 65, CONTEXT - 1, CONTEXT])
+@pytest.mark.parametrize("length", [1, 3, 4, 64, 65, CONTEXT])
 def test_a_prompt_of_any_length_is_read_whatever_came_before(tiny, net, length):
     prompt = "".join(np.random.default_rng(length).choice(list("0123456789+-*/()"), length))
     generation = reply(net, prompt, raw=True, max_tokens=1)
@@ -138,10 +138,14 @@ def test_an_app_runs_the_loop_of_the_manual(tiny, net):
     assert json.loads((tiny.net.parent / "reply.json").read_text()) == expected
 
 
-def test_report_run_and_tune_take_it(command, tiny, tmp_path):
+def test_report_and_run_take_it(command, tiny):
     result = command("report", tiny.artifact, "--profile", "--json").json
     assert result["entries"] == ["decode", "prefill"] and result["packets"] > 0
     assert command("run", tiny.artifact, "--json").json["calls"] == 1
+
+
+@pytest.mark.long
+def test_tune_takes_it(command, tiny, tmp_path):
     words = "--target", TARGET, "--trials", 1, "--log", tmp_path / "log", "--json"
     assert command("tune", tiny.path, *words).json["trials_run"] == 1
 

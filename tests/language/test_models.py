@@ -10,7 +10,7 @@ from tests.helpers.needs import need_program
 
 # The cache's halves leave an error of about 1e-3 in logits of about 1, and activations of 8 bits
 # about 2e-2. A wrong rotation, or a lost row of the cache, gives over 0.2.
-FLOAT_ERROR, BLOCK_ERROR = 0.01, 0.1
+FLOAT_ERROR, ROUNDED_ERROR = 0.01, 0.1
 
 
 def llama_in_blocks(folder):
@@ -36,27 +36,39 @@ def qwen3_in_shards(folder):
     return folder, models.write_folder(folder, model, "bfloat16", shards=3)
 
 
-@pytest.mark.parametrize("target", ["hexagon-qcs6490", "adreno"])
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 @pytest.mark.parametrize(
-    ("write", "tolerance"),
+    ("write", "target", "precision", "tolerance"),
     [
-        (llama_in_blocks, BLOCK_ERROR),
-        (qwen2_in_mixed_types, BLOCK_ERROR),
-        (qwen3_in_shards, FLOAT_ERROR),
+        (llama_in_blocks, "hexagon-qcs6490", "fp32", ROUNDED_ERROR),
+        (qwen2_in_mixed_types, "adreno", "fp32", FLOAT_ERROR),
+        (qwen3_in_shards, "hexagon-qcs6490", "fp32", FLOAT_ERROR),
+        long(llama_in_blocks, "adreno", "fp32", FLOAT_ERROR),
+        long(qwen2_in_mixed_types, "hexagon-qcs6490", "fp32", ROUNDED_ERROR),
+        long(qwen3_in_shards, "adreno", "fp32", FLOAT_ERROR),
+        long(llama_in_blocks, "hexagon-v81-hmx", "fp16", ROUNDED_ERROR),
+        long(llama_in_blocks, "hexagon-v66", "fp32", ROUNDED_ERROR),
+        long(qwen3_in_shards, "hexagon-v73", "fp16", ROUNDED_ERROR),
+        long(llama_in_blocks, "adreno", "fp16", ROUNDED_ERROR),
     ],
 )
-def test_the_logits_are_the_references(command, tmp_path, write, tolerance, target):
+def test_the_logits_are_the_references(command, tmp_path, write, target, precision, tolerance):
     """The prompt takes a whole chunk and a padded one."""
     need_program("qemu-hexagon")
     path, model = write(tmp_path)
     prompt = "".join(np.random.default_rng(0).choice(list("0123456789+-*/()"), 70))
     words = "--raw", "--max-tokens", 4, "--target", target, "--output", tmp_path / "out.npz"
-    finished = command("generate", path, "--prompt", prompt, *words, "--json")
+    finished = command(
+        "generate", path, "--prompt", prompt, *words, "--precision", precision, "--json"
+    )
     result, logits = finished.json, np.load(tmp_path / "out.npz")["logits"]
-    assert "warning" not in finished.err
+    assert "warning" not in finished.err or target == "hexagon-v66"  # Its floats are scalar code.
     assert result["prompt_tokens"] == model.tokenizer.encode(prompt).ids
     assert (logits.dtype, len(logits), result["calls_per_token"]) == ("float32", 4, 1)
     assert result["tokens"] == logits.argmax(-1).tolist()
     assert result["text"] == model.tokenizer.decode(result["tokens"])
     expected = reference.logits(model, result["prompt_tokens"] + result["tokens"][:-1])[-4:]
-    assert abs(logits - expected).max() < (FLOAT_ERROR if target == "adreno" else tolerance)
+    assert abs(logits - expected).max() < tolerance

@@ -23,9 +23,9 @@ def test_it_answers_within_its_budgets(command, tmp_path):
         "stop_token",
     )
     assert result["calls_per_token"] == 1
-    assert result["packets_per_token"] < 1_400_000
-    assert result["dram_bytes_per_token"] < 1.15 * path.stat().st_size
-    assert 64 * LAYER_WEIGHTS / result["prefill_packets"] > 130
+    assert result["packets_per_token"] < 1_150_000
+    assert result["dram_bytes_per_token"] < 1.05 * path.stat().st_size
+    assert 64 * LAYER_WEIGHTS / result["prefill_packets"] > 150
 
     tokens, logits = result["tokens"], np.load(stored)["logits"]
     expected = reference.logits(smollm2.q4_0_model(), result["prompt_tokens"] + tokens[:-1])

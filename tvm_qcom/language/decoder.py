@@ -34,6 +34,7 @@ from tvm_qcom.schedules.sizes import round_up
 CHUNK = 64
 TOP_K = 40
 """That of llama.cpp's default sampler."""
+_HALF_BYTES, _FLOAT_BYTES = 2, 4
 _ADDRESS_SPACE = 3000 << 20
 """What llama.cpp finds that one process on a DSP can map."""
 
@@ -72,21 +73,22 @@ def _check_options(config: Config, options: BuildOptions, context: int) -> None:
 def _check_size(checkpoint: Checkpoint, capacity: int, precision: str) -> None:
     """Before any weight is read."""
     config, tensors = checkpoint.config, checkpoint.tensors.values()
-    half_bytes = np.dtype("float16").itemsize
     in_blocks = sum(tensor.block_bytes or 0 for tensor in tensors)
     floats = sum(math.prod(tensor.shape) for tensor in tensors if not tensor.block_bytes)
-    weights = in_blocks + floats * (half_bytes if precision == "fp16" else 2 * half_bytes)
+    weights = in_blocks + floats * (_HALF_BYTES if precision == "fp16" else _FLOAT_BYTES)
     remedy = "Use a smaller model, or a file with fewer bits."
     if floats > in_blocks and precision != "fp16":
         remedy = "Use a quantized GGUF file of it, or --precision fp16, which halves its size."
     check_weights_fit(weights, remedy)
-    cache = 2 * config.layers * config.key_heads * config.head_size * capacity * half_bytes
+    cache = 2 * config.layers * config.key_heads * config.head_size * capacity * _HALF_BYTES
     if weights + cache > _ADDRESS_SPACE:
         raise InputError(
             f"it is too large for the device's address space of {_ADDRESS_SPACE >> 20:,} MiB: its "
             f"weights need {weights >> 20:,} MiB, and its key cache {cache >> 20:,} MiB. Give a "
             "smaller --context."
         )
+    rope_tables = 2 * capacity * len(config.rotation.frequencies) * _FLOAT_BYTES
+    check_weights_fit(weights + rope_tables, "Give a smaller --context.")
 
 
 class _Entry:
