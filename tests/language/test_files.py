@@ -47,7 +47,6 @@ def test_blocks_stand_for_the_same_weights(name):
         data = gguf.quants.quantize(rng.standard_normal((5, 96), np.float32), kind)
     weights = gguf_blocks.unpack(data, name)
     assert weights.bits == int(name[1])
-    assert 1 <= gguf_blocks.device_bytes(name, weights.codes.size) / data.size < 1.6
     np.testing.assert_array_equal(weights.dequantize(), gguf.quants.dequantize(data, kind))
 
 

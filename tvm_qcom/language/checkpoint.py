@@ -152,7 +152,7 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     load: Callable[[], Weights]
     block_bytes: int | None = None
-    """Its size on the device, if it is block-quantized."""
+    """Its size, if it is block-quantized."""
 
     def read(self) -> Weights:
         try:

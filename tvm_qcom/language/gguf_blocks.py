@@ -114,13 +114,6 @@ TYPES: dict[str, tuple[np.dtype, Callable[[np.ndarray], BlockWeights]]] = {
 }
 
 
-def device_bytes(kind: str, weights: int) -> int:
-    """The least that so many weights take in an artifact. A scale or an offset has 16 bits."""
-    sample = unpack(np.zeros(TYPES[kind][0].itemsize, np.uint8), kind)
-    block_bits = sample.block * sample.bits + (32 if sample.offsets else 16)
-    return weights // sample.block * block_bits // 8
-
-
 def unpack(data: np.ndarray, kind: str) -> BlockWeights:
     """From the bytes [rows, bytes of a row] of a matrix of one of the ``TYPES``."""
     record, function = TYPES[kind]

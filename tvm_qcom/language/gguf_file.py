@@ -126,9 +126,7 @@ def _stored(tensor: gguf.ReaderTensor) -> Stored:
     if kind.name in _FLOATS:
         return Stored(tensor.name, shape, data.copy)
     unpack = functools.partial(gguf_blocks.unpack, data, kind.name)
-    return Stored(
-        tensor.name, shape, unpack, gguf_blocks.device_bytes(kind.name, tensor.n_elements)
-    )
+    return Stored(tensor.name, shape, unpack, tensor.n_bytes)
 
 
 def _config(values: dict[str, Any], vocabulary: int, divisors: Stored | None) -> Config:
