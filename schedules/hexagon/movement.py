@@ -4,6 +4,7 @@ Each is a nest of strides from the layout that its input has to the one that its
 it also does the layout change. See ``moves`` for the kernels.
 """
 
+import math
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -11,15 +12,16 @@ import numpy as np
 
 from tvm_qcom.graph import Node, Tensor, sampling
 from tvm_qcom.graph.attributes import AxisAttrs, PadAttrs, ResizeAttrs, SliceAttrs, TransposeAttrs
+from tvm_qcom.schedules import sizes
 from tvm_qcom.schedules.family import NoKnobs
 from tvm_qcom.schedules.hexagon import moves, views
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.family import Destination, HexagonFamily
-from tvm_qcom.schedules.hexagon.layout import Padded, plain
+from tvm_qcom.schedules.hexagon.layout import SMALL_PITCHES, Padded, plain
 from tvm_qcom.schedules.hexagon.moves import Axis
 from tvm_qcom.schedules.hexagon.moves.column import Column, write_column
 from tvm_qcom.schedules.hexagon.program import HexagonProgram
-from tvm_qcom.schedules.hexagon.repitch import adopt, favoured, spread
+from tvm_qcom.schedules.hexagon.repitch import adopt, deliver, favoured, spread
 from tvm_qcom.schedules.hexagon.requantize import splats
 from tvm_qcom.schedules.program import Buffer, Kernel
 
@@ -31,8 +33,32 @@ def _start_copy(node: Node, program: HexagonProgram) -> tuple[Buffer, Buffer, li
     return source, program.write(node.output, layout), axes
 
 
+def _split_strides(reshape: Node, program: HexagonProgram) -> list[int] | None:
+    """The output's strides in the input's buffer, if a transpose is to read it from there.
+
+    That is a depth-to-space of narrow, padded pixels. Without their padding they would need a copy,
+    and could not be transposed in tiles.
+    """
+    x, out = reshape.inputs[0], reshape.output
+    held, (_, width, channels) = program.padded_layout(x), sizes.as_rows(x.shape)
+    readers = [(node.op, program.family_of(node).name) for node in program.readers.get(out, ())]
+    if readers != [("transpose", Move.name)] or out in program.graph.outputs:
+        return None
+    if not channels < held.pitch <= SMALL_PITCHES[-1] or out.shape[-1:] == (channels,):
+        return None
+    for axis, size in enumerate(out.shape):
+        if size == width and math.prod(out.shape[axis + 1 :]) == channels:
+            pixel_bytes = held.pitch * x.itemsize
+            rows = sizes.strides(out.shape[:axis], held.width * pixel_bytes)
+            return [*rows, pixel_bytes, *sizes.strides(out.shape[axis + 1 :], x.itemsize)]
+    return None
+
+
 def reshape(node: Node, program: HexagonProgram) -> None:
     x = node.inputs[0]
+    if strides := _split_strides(node, program):
+        program.views[node.output] = program.read_padded(x)[0], strides
+        return
     source, held = program.read_padded(x)
     if not adopt(program, node.output, source, x.shape, held.strides(x.itemsize)):
         program.alias(node.output, plain(node.output), program.read(x, plain(x)))
@@ -95,6 +121,10 @@ def _part_of_concat(node: Node, part: Tensor, program: HexagonProgram) -> Destin
 
 def transpose(node: Node, program: HexagonProgram) -> None:
     out, perm = node.output, node.attrs_as(TransposeAttrs).perm
+    if view := program.views.get(node.inputs[0]):
+        source, strides = view
+        deliver(program, out, source, [strides[axis] for axis in perm])
+        return
     (source, held), layout = program.read_padded(node.inputs[0]), favoured(program, out)
     steps = [held.strides(out.itemsize)[axis] for axis in perm]
     if adopt(program, out, source, out.shape, steps):

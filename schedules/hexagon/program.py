@@ -21,6 +21,8 @@ class HexagonProgram(Program[Layout]):
 
     def __init__(self, graph: Graph, target: Target, precision: str) -> None:
         self._placed: dict[Tensor, Held] = {}
+        self.views: dict[Tensor, tuple[Buffer, list[int]]] = {}
+        """Tensors that have no layout, but only strides in another's buffer. A move reads them."""
         self.adaptables: dict[Launch, Adaptable] = {}
         self.consumers = graph.consumers()
         """Unlike ``readers``, these do not see through a check."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from tests.helpers.dsp import side_by_side
 from tests.helpers.int8_graphs import chained, check, conv, dense, linear, one_op, tensor
@@ -41,6 +42,7 @@ def test_max_pools_are_taken_on_the_sums():
     assert [len(op["fused"]) for op in check(graphs, rng).ops] == [1] * 4
 
 
+@pytest.mark.usefixtures("without_the_narrow_family")
 def test_a_convolution_writes_inside_the_border_of_the_next():
     rng, graphs = np.random.default_rng(1), []
     for shape in ((2, 5, 7, 200), (1, 6, 8, 64), (1, 3, 32, 16), (1, 5, 7, 32)):

@@ -8,13 +8,8 @@ import pytest
 from tests.helpers import int8_layers as layers
 from tests.helpers.int8_graphs import check, conv, dense, one_op, tensor
 from tests.helpers.sweep import ROUNDS
-from tvm_qcom.schedules.hexagon.narrow import Narrow
 
-
-@pytest.fixture(autouse=True)
-def without_the_narrow_family(monkeypatch):
-    """It would take small layers that are here for the other forms. It has its own tests."""
-    monkeypatch.setattr(Narrow, "applies", lambda self, node: False)
+pytestmark = pytest.mark.usefixtures("without_the_narrow_family")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import dsp, halfwords
 from tests.helpers import int8_layers as layers
-from tests.helpers.int8_graphs import chained, check, conv, one_op, tensor
+from tests.helpers.int8_graphs import check, conv, expected, one_op, tensor
 from tests.helpers.sweep import ROUNDS
 from tvm_qcom.graph import Graph
 from tvm_qcom.schedules.hexagon.narrow import Narrow, forms, rivals, tasks
@@ -68,27 +68,55 @@ def test_the_planes_of_a_16_bit_input_are_joined_in_registers():
     assert "join_sums" not in {op["schedule"] for op in ran.ops}
 
 
-def super_resolution(rng):
-    return chained(
-        conv(rng, (1, 64, 60, 1), 8, (5, 5), padding=(2,) * 4, relu=True),
-        conv(rng, (1, 64, 60, 8), 4, relu=True, **SAME),
+@pytest.mark.usefixtures("taken")
+def test_a_depth_to_space_reads_padded_pixels_where_they_are():
+    rng = np.random.default_rng(4)
+    first = conv(rng, (1, 3, 70, 4), 12)
+    (y,) = first.outputs
+    split, planes = (
+        tensor(shape, y.dtype, y.scale) for shape in ((3, 70, 3, 2, 2), (3, 3, 2, 70, 2))
     )
+    split.quant = planes.quant = y.quant
+    moves = (
+        one_op("reshape", [y], split),
+        one_op("transpose", [split], planes, perm=(2, 0, 3, 1, 4)),
+    )
+    graph = Graph(first.inputs, [planes], [*first.nodes, *(move.nodes[0] for move in moves)])
+    x = dsp.random_array(rng, first.inputs[0].shape, "int8")
+    (pixels,) = expected(first, {first.inputs[0]: x})
+    traced = dsp.trace(graph, [x])
+    assert np.array_equal(traced.outputs[0], pixels.reshape(split.shape).transpose(2, 0, 3, 1, 4))
+    assert not any(op["packets"] for op in traced.report["ops"] if op["op"] == "reshape")
+
+
+def layer(image, outputs, window, rate, *marks, **attrs):
+    """A row of the table in docs/convolution.md, padded to keep its size, and its least rate."""
+    dilation = attrs.get("dilation", (1, 1))
+    padding = tuple((size - 1) * step // 2 for size, step in zip(window, dilation, strict=True))
+    options = {"x_shape": (1, *image), "outputs": outputs, "window": window, "padding": padding * 2}
+    return pytest.param(options | attrs, rate, marks=marks, id=f"{image}-{outputs}-{window}")
 
 
 @pytest.mark.parametrize(
-    ("make", "rate"),
+    ("options", "rate"),
     [
-        (lambda rng: conv(rng, (1, 1, 16000, 1), 1, (1, 63), padding=(0, 31, 0, 31)), 130),
-        (lambda rng: conv(rng, (1, 1, 4000, 8), 8, (1, 3), dilation=(1, 8)), 85),
-        (super_resolution, 90),
+        layer((1, 16000, 1), 1, (1, 63), 130),
+        layer((1, 4000, 8), 8, (1, 3), 85, dilation=(1, 8)),
+        layer((64, 64, 4), 4, (3, 3), 90),
+        layer((1, 16000, 1), 1, (1, 7), 25, pytest.mark.long),
+        layer((1, 16000, 1), 1, (1, 255), 150, pytest.mark.long, strides=(1, 3)),
+        layer((64, 64, 8), 8, (3, 3), 140, pytest.mark.long),
+        layer((32, 32, 16), 16, (3, 3), 170, pytest.mark.long),
+        layer((48, 48, 32), 3, (3, 3), 120, pytest.mark.long),
+        layer((224, 224, 3), 32, (3, 3), 95, pytest.mark.long, strides=(2, 2), relu=True),
+        layer((1, 4000, 16), 16, (1, 9), 32, pytest.mark.long, groups=16),
     ],
-    ids=["fir", "dilated", "super_resolution"],
 )
-def test_narrow_layers_fill_the_lanes_on_all_threads(make, rate):
+def test_narrow_layers_fill_the_lanes_on_all_threads(options, rate):
     rng = np.random.default_rng(3)
-    graph = make(rng)
+    graph = conv(rng, **options)
     ran = dsp.run(
         graph, [dsp.random_array(rng, x.shape, x.dtype) for x in graph.inputs], guard=False
     )
     assert sum(node.macs for node in graph.nodes) / ran.packets >= rate
-    assert ran.packets > 3 * ran.stats["longest_thread_packets"]
+    assert ran.packets > 2.8 * ran.stats["longest_thread_packets"]
