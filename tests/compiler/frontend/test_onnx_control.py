@@ -80,6 +80,16 @@ def test_short_time_transforms():
     net = Net()
     net.STFT(net.input(2, 100, 1), 7, np.hanning(20))
     net.STFT(net.input(1, 40, 1), 8, net.input(16), 16, onesided=0)
+    net.STFT(net.input(2, 50), 6, np.hanning(15), 15)  # As PyTorch exports it.
+    checked_graph(net)
+
+
+def test_frames_are_overlapped_and_added():
+    net = Net(opset=18)
+    net.Col2Im(net.input(2, 16, 5), [1, 32], [1, 16], strides=[1, 4])
+    net.Col2Im(net.input(1, 10, 4), [14], [5], strides=[3], pads=[1, 0])
+    moves = {"strides": [2, 3], "dilations": [2, 1], "pads": [1, 0, 0, 1]}
+    net.Col2Im(net.input(2, 18, 6), [7, 7], [2, 3], **moves)
     checked_graph(net)
 
 

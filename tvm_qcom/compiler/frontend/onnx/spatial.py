@@ -83,6 +83,26 @@ def _transposed_convolution(b: Builder, op: Op) -> Tensor:
     return to_layout(b, y, layout)
 
 
+def _overlap_add(b: Builder, op: Op) -> Tensor:
+    """``Col2Im``, which ends an inverse STFT: a transposed convolution that only moves values."""
+    if op.x.data is not None or not op.x.is_float:
+        raise NotImplementedError("it works on constants or integers")
+    sizes, block = op.values("image_shape", 1), op.values("block_shape", 2)
+    ones, taps, (batch, rows, _) = [1] * len(sizes), math.prod(block), op.x.shape
+    if (layout := _LAYOUTS.get(2 + len(sizes))) is None:
+        raise NotImplementedError("it has more than three spatial axes")
+    limits.check_positions(b.name, taps * taps)
+    before, after = np.reshape(op.attrs.get("pads") or [0, 0] * len(ones), (2, -1))
+    window = Window(op.attrs.get("strides") or ones, op.attrs.get("dilations") or ones, [])
+    steps, uncovered = np.divmod(before + sizes + after - window.spans(block), window.strides)
+    window = replace(window, padding=[*before.tolist(), *(after - uncovered).tolist()])
+    blocks = b.reshape(op.x, (batch * rows // taps, taps, *(steps + 1).tolist()))
+    places = b.constant(np.eye(taps).reshape(taps, 1, *block), op.x.dtype)
+    x, w = (from_layout(b, tensor, layout) for tensor in (blocks, places))
+    y = volumes.transposed_convolution(b, x, w, None, window)
+    return b.reshape(to_layout(b, y, layout), (batch, -1, *sizes))
+
+
 def _windows(b: Builder, op: Op) -> Pool:
     kernel = op.attrs["kernel_shape"]
     return Pool(b, op.x, kernel, _window(op, kernel), ceil_mode=bool(op.attrs.get("ceil_mode")))
@@ -152,6 +172,7 @@ def _max_unpool(b: Builder, op: Op) -> Tensor:
 
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": _average_pool,
+    "Col2Im": _overlap_add,
     "Conv": convolution,
     "ConvTranspose": _transposed_convolution,
     "GlobalAveragePool": _global_pool,

@@ -9,16 +9,17 @@ from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder, axis_of, inverse
 
 
-def _signal(b: Builder, op: Op) -> Tensor:
-    if op.x.dtype == "float64":
+def _signal(b: Builder, x: Tensor) -> Tensor:
+    if x.dtype == "float64":
         raise NotImplementedError("it works on float64")
-    if op.x.shape[-1] not in (1, 2):
+    if x.shape[-1] not in (1, 2):
         raise ValueError("its last axis holds neither real nor complex numbers")
-    return b.cast(op.x, "float32")
+    return b.cast(x, "float32")
 
 
 def _dft(b: Builder, op: Op) -> Tensor:
-    x, is_inverse, is_one_sided = _signal(b, op), op.attrs.get("inverse"), op.attrs.get("onesided")
+    x = _signal(b, op.x)
+    is_inverse, is_one_sided = op.attrs.get("inverse"), op.attrs.get("onesided")
     (axis,) = op.values("axis", 2, [-2 if op.opset >= 20 else 1])
     axis, parts = axis_of(x, axis), len(x.shape) - 1
     if axis == parts:
@@ -37,7 +38,9 @@ def _dft(b: Builder, op: Op) -> Tensor:
 
 
 def _stft(b: Builder, op: Op) -> Tensor:
-    x, window, (hop,) = _signal(b, op), op.input(2), op.values("frame_step", 1)
+    # PyTorch exports a real signal without the last axis, and ONNX Runtime takes that.
+    x = _signal(b, b.reshape(op.x, (*op.x.shape, 1)) if len(op.x.shape) == 2 else op.x)
+    window, (hop,) = op.input(2), op.values("frame_step", 1)
     (length,) = op.values("frame_length", 3, [window.size if window else x.shape[1]])
     limits.check_positions(b.name, length)
     window = b.cast(window, "float32") if window else b.constant(np.ones(length), "float32")
