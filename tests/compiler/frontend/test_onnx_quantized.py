@@ -6,7 +6,8 @@ import pytest
 from tests.helpers import host
 from tests.helpers import onnx_models as models
 from tests.helpers.onnx_models import Net
-from tvm_qcom.compiler import frontend, passes
+from tvm_qcom import targets
+from tvm_qcom.compiler import frontend, passes, stages
 from tvm_qcom.compiler.frontend.onnx import from_onnx
 
 
@@ -86,6 +87,17 @@ def test_other_ops_between_dequantize_and_quantize():
         net.QuantizeLinear(result, 0.025, np.uint8(100))
     net.ArgMax(x, axis=1)
     assert float_ops(imported(net.model())) == []
+    check_each_op(net.model(), net.feeds)
+
+
+@pytest.mark.parametrize("scale", [0.03, 0.004])
+def test_a_signed_or_rescaled_bilinear_resize_has_vector_code(scale):
+    net = Net(opset=21)
+    x = real(net, net.input(1, 4, 5, 6, dtype="int8"), 0.03, 3)
+    net.QuantizeLinear(net.Resize(x, None, None, [1, 4, 23, 37], mode="linear"), scale, np.int8(3))
+    graph = passes.simplify(imported(net.model()))
+    program = stages.schedule(graph, targets.resolve("hexagon"), "fp32")
+    assert not [choice.reason for choice in program.choices if choice.reason]
     check_each_op(net.model(), net.feeds)
 
 

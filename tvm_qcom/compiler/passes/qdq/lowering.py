@@ -128,6 +128,8 @@ class Lowering:
     def _integer_op(self, node: Node, like: Tensor, bounds: Bounds) -> Tensor | None:
         if (inputs := self._integer_inputs(node, like)) is None:
             return None
+        if kind(node) == "bilinear":
+            return self._bilinear(node, inputs[0], like, bounds)
         if node.op_def.is_product:
             node = node.with_attrs(**_rounding(like))
         if isinstance(node.attrs, ClampAttrs):
@@ -145,13 +147,20 @@ class Lowering:
         inputs = [x for x in map(self.forms.activation, node.inputs) if x]
         if len(inputs) < len(node.inputs) or kind(node) not in _PAIRWISE + _RESCALING:
             return None
-        if not ranges.fits(kind(node), inputs, like):
-            return None
-        if kind(node) == "bilinear" and _has_coarse_taps(node, x := inputs[0]):
-            zero_point = x.zero_point - fixed_point.limits(x.dtype)[0]
-            unsigned = self.b.tensor((), f"u{x.dtype}", Quant((x.scale,), (zero_point,)))
-            return [self._requantized(x, unsigned, _OPEN)]
-        return inputs
+        return inputs if ranges.fits(kind(node), inputs, like) else None
+
+    def _bilinear(self, node: Node, x: Tensor, like: Tensor, bounds: Bounds) -> Tensor:
+        """An 8-bit resize has vector code only if it keeps its scale, so that changes afterwards.
+        The blends are then held in 16 bits, or they would be rounded twice."""
+        widens = x.is_8_bit and (x.dtype, x.quant) != (like.dtype, like.quant)
+        if widens or _has_coarse_taps(node, x):
+            gain = 2**8 if widens else 1
+            zero_point = (x.zero_point - fixed_point.limits(x.dtype)[0]) * gain
+            quant = Quant((x.scale / gain,), (zero_point,))
+            unsigned = self.b.tensor((), "uint16" if widens else f"u{x.dtype}", quant)
+            x = self._requantized(x, unsigned, _OPEN)
+        blends = integer_twin(self.b, node, [x], x if like.is_8_bit else like)
+        return self._requantized(blends, like, bounds)
 
     def _layer_inputs(
         self, x: Tensor, w: Tensor, bias: np.ndarray, like: Tensor
