@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvm_qcom
-from tests.helpers import dsp
+from tests.helpers import dsp, onnx_runs
 from tests.helpers.needs import model_path
 from tests.helpers.onnx_models import Net, checked_graph, reference, saved
 
@@ -30,14 +30,6 @@ def add_layer(net, op, steps, batch, size, *, lengths=None, peepholes=False, **a
     return net
 
 
-def assert_matches(net, target, folder, **options):
-    model = net.model()
-    with tvm_qcom.load(saved(model, folder), target, **options) as loaded:
-        outputs = loaded(*net.feeds.values())
-    for ours, (name, expected) in zip(outputs, reference(model, net.feeds).items(), strict=True):
-        np.testing.assert_allclose(ours, expected, 1e-4, 2e-5, err_msg=name, strict=True)
-
-
 @pytest.mark.parametrize("steps", [1, 4])
 def test_every_form_of_the_layers(steps):
     net, both = Net(), {"direction": "bidirectional"}
@@ -60,12 +52,12 @@ def test_every_form_of_the_layers(steps):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_kernels(target, tmp_path):
+def test_kernels(target):
     net = add_layer(Net(), "LSTM", 6, 3, 70, peepholes=True, direction="bidirectional")
     add_layer(net, "GRU", 5, 1, 32, clip=1.5)
     add_layer(net, "GRU", 3, 2, 9, linear_before_reset=1, direction="reverse", lengths=[2, 3])
     add_layer(net, "RNN", 3, 1, 290, activations=["Relu"])
-    assert_matches(net, target, tmp_path)
+    onnx_runs.check(net, target, 3e-5)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from tvm_qcom.graph import Node
+from tvm_qcom.graph import Node, fixed_point
 from tvm_qcom.schedules.hexagon.builder import Builder, Expr
 from tvm_qcom.schedules.hexagon.elementwise.flat import NO_CONSTANTS, Flat, Plan, Step
 
@@ -20,6 +20,7 @@ def low_product(b: Builder, x: Expr, y: Expr) -> Expr:
 
 class Arithmetic(NamedTuple):
     op: str
+    clamp: tuple[int, int] | None = None
     packets: int = 10
 
     def start(self, b: Builder, constants: tirx.Buffer) -> Step:
@@ -28,7 +29,13 @@ class Arithmetic(NamedTuple):
                 return low_product(b, x, y)
             return b.vaddw(x, y) if self.op == "add" else b.vsubw(x, y)
 
-        return lambda xs, ys: list(map(word, xs, ys))
+        def clamped(x: Expr) -> Expr:
+            if self.clamp is None:
+                return x
+            low, high = map(b.splat, self.clamp)
+            return b.vminw(b.vmaxw(x, low), high)
+
+        return lambda xs, ys: [clamped(result) for result in map(word, xs, ys)]
 
 
 class Words(Flat):
@@ -36,8 +43,9 @@ class Words(Flat):
     ops = ("add", "sub", "mul")
 
     def applies(self, node: Node) -> bool:
-        plain = all(t.dtype == "int32" and not t.quant for t in (*node.inputs, node.output))
-        return plain and not node.clamp
+        return all(t.dtype == "int32" and not t.quant for t in (*node.inputs, node.output))
 
     def plan(self, node: Node) -> Plan:
-        return Plan(Arithmetic(node.op), NO_CONSTANTS, node.inputs)
+        low, high = map(int, fixed_point.output_range(node))
+        formula = Arithmetic(node.op, (low, high) if node.clamp else None)
+        return Plan(formula, NO_CONSTANTS, node.inputs)
