@@ -21,3 +21,8 @@ def as_rows(shape: tuple[int, ...]) -> tuple[int, int, int]:
 def strides(shape: Sequence[int], itemsize: int) -> list[int]:
     """The bytes from one index of each axis to the next, in a row-major array."""
     return [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
+
+
+def even_shares(total: int, count: int) -> list[int]:
+    """So many whole numbers that add up to the total, and differ by one at most."""
+    return [(total + index) // count for index in range(count)]

@@ -13,10 +13,10 @@ _SCALAR_PACKETS_PER_OUTPUT, _VECTOR_SPEED_UP = 10, 100
 _COSTLY_SHARE, _COSTLY_PACKETS = 0.25, 1_000_000
 
 
-def with_reason(op: dict[str, Any], target: Target, precision: str) -> dict[str, Any]:
+def with_reason(op: dict[str, Any], target: Target) -> dict[str, Any]:
     """An op's description, with a ``reason`` if its vector code is far below its unit's limit."""
     packets = op.get("estimated_thread_packets", 0)
-    if op["vectorized"] and (shortfall := limits.shortfall(op, packets, target, precision)):
+    if op["vectorized"] and (shortfall := limits.shortfall(op, packets, target)):
         return op | {"reason": f"an estimated {shortfall}: {op['limited_by']}"}
     return op
 

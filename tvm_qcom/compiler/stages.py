@@ -189,7 +189,7 @@ def _link(entries: Sequence[_Scheduled], progress: Progress | None) -> Library:
             "macs": sum(node.macs for node in entry.source.nodes),
             "notes": entry.program.graph.notes,
             "ops": [
-                slow_ops.with_reason(op, target, entry.program.precision)
+                slow_ops.with_reason(op, target)
                 for op in _describe_ops(entry.program, emitted, number)
             ],
         }

@@ -281,6 +281,8 @@ class Fusion:
     """Adreno: where a float op must give up speed to be right."""
     macs: int | None = None
     """The multiply-accumulates of the model's op, if a rewrite has changed the shapes."""
+    byte_products: int = 1
+    """Hexagon: how many products of bytes each of those takes, if the model's op has 16 bits."""
     shared: SharedWeights | None = None
     """Set before the backend's rewrites, which must hand it on with the weights."""
     table: PackedTable | None = None

@@ -13,8 +13,8 @@ from tvm_qcom.targets.rates import rates_of
 Op = Mapping[str, Any]
 """An op as the report describes it."""
 
-MACS_PER_PACKET = {"8-bit": 256, "16-bit": 128, "fp16": 64, "fp32": 32}
-"""HVX's limits: two ``vrmpy`` of 128 bytes in a packet, on both bytes of a 16-bit value, or one
+MACS_PER_PACKET = {"8-bit": 256, "16-bit": 128, "16-bit by 16-bit": 64, "fp16": 64, "fp32": 32}
+"""HVX's limits: two ``vrmpy`` of 128 bytes in a packet, on each byte of a 16-bit value, or one
 multiply and one add of floats."""
 DEPENDS_ON_DATA = "its loops follow its data, such as its values, indices or a table of pieces"
 
@@ -28,23 +28,23 @@ _FEWEST_PACKETS = 2000
 """On the longest thread. A shorter op consists largely of starting its kernels."""
 
 
-def macs_per_packet(op: str, dtypes: Iterable[str], precision: str) -> int:
-    """HVX's limit for a product of operands of these types. The narrower one decides, but for
-    16-bit activations. Block-quantized weights are no operand, and are multiplied as bytes."""
+def macs_per_packet(dtypes: Iterable[str]) -> int:
+    """HVX's limit for a product of these types. The narrower one decides, but for 16-bit
+    activations."""
     names = set(dtypes)
     if names & {"int16", "uint16"}:
         return MACS_PER_PACKET["16-bit"]
-    if names & {"int8", "uint8"} or op == "block_dense":
+    if names & {"int8", "uint8"}:
         return MACS_PER_PACKET["8-bit"]
-    return MACS_PER_PACKET[precision if names & {"float16", "float32"} else "fp32"]
+    return MACS_PER_PACKET["fp16" if "float16" in names else "fp32"]
 
 
-def hvx_limit(op: Op, precision: str) -> int:
-    """``macs_per_packet`` for an op's first two inputs."""
-    return macs_per_packet(op["op"], (tensor["dtype"] for tensor in op["inputs"][:2]), precision)
+def hvx_limit(op: Op) -> int:
+    """The limit of an op with MACs. An artifact of format 1 has only its operands' types."""
+    return op.get("limit") or macs_per_packet(tensor["dtype"] for tensor in op["inputs"][:2])
 
 
-def shortfall(op: Op, thread_packets: float, target: Target, precision: str) -> str | None:
+def shortfall(op: Op, thread_packets: float, target: Target) -> str | None:
     """How far below its unit's limit an op is, if far, given its longest thread's packets."""
     if thread_packets < _FEWEST_PACKETS:
         return None
@@ -52,7 +52,7 @@ def shortfall(op: Op, thread_packets: float, target: Target, precision: str) -> 
     if op.get("unit") == "hmx":
         return _of_the_matrix_unit(op, thread_packets, target)
     if op["macs"]:
-        share = op["macs"] / (packets * hvx_limit(op, precision))
+        share = op["macs"] / (packets * hvx_limit(op))
         return f"{_percent(share)} of HVX's MACs" if share < _LOW_SHARE_OF_MACS else None
     share = sum(map(_bytes, (*op["inputs"], *op["outputs"]))) / (packets * _BYTES_PER_PACKET)
     return f"{_percent(share)} of a vector a packet" if share < _LOW_SHARE_OF_BYTES else None
@@ -62,7 +62,8 @@ def _of_the_matrix_unit(op: Op, thread_packets: float, target: Target) -> str | 
     rates = rates_of(target.version, target.hvx_units)
     if rates is None:
         return None
-    needed = op["macs"] / _MACS_PER_HMX_MULTIPLY * rates.multiply_cycles
+    byte_products = MACS_PER_PACKET["8-bit"] / hvx_limit(op)
+    needed = op["macs"] * byte_products / _MACS_PER_HMX_MULTIPLY * rates.multiply_cycles
     issued = op.get("hmx_multiplies", 0) * rates.multiply_cycles
     share = needed / max(issued, thread_packets * CYCLES_PER_PACKET)
     return f"{_percent(share)} of the matrix unit's MACs" if share < _LOW_SHARE_OF_MACS else None

@@ -25,6 +25,7 @@ from tvm_qcom.graph.block_weights import BlockValues, BlockWeights
 from tvm_qcom.graph.builder import Builder
 from tvm_qcom.schedules.hexagon.blocks.form import Form
 from tvm_qcom.schedules.hexagon.blocks.packing import centred
+from tvm_qcom.schedules.sizes import even_shares
 
 _FAINT = 2.0**-9
 """Above this share of its row's greatest, a scale has five bits or more."""
@@ -57,9 +58,9 @@ def split_products(graph: Graph) -> Graph:
 def _sum_of_products(node: Node, pieces: list[BlockWeights]) -> list[Node]:
     b, (x, bias), y = Builder(node.name), node.inputs, node.output
     zeros, terms = b.constant(np.zeros(bias.shape), "float32"), []
-    for weights in pieces:
+    for weights, macs in zip(pieces, even_shares(node.macs, len(pieces)), strict=True):
         terms.append(b.tensor(y.shape, y.dtype))
-        fusion = replace(node.fusion, macs=0) if b.nodes else node.fusion
+        fusion = replace(node.fusion, macs=macs)
         product = replace(node, inputs=[x, zeros], outputs=terms[-1:], fusion=fusion)
         b.nodes.append(product.with_attrs(weights=weights))
     if bias.data is None or bias.data.any():

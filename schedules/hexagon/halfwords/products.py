@@ -23,7 +23,7 @@ from tvm_qcom.graph.definitions.linear import scaling_of
 from tvm_qcom.schedules.hexagon.conv.geometry import Geometry
 from tvm_qcom.schedules.hexagon.halfwords.multiplier import LARGEST_MULTIPLIER, LARGEST_VALUE
 from tvm_qcom.schedules.hexagon.halfwords.planes import bytes_of
-from tvm_qcom.schedules.sizes import as_rows
+from tvm_qcom.schedules.sizes import as_rows, even_shares
 
 OPS = ("conv2d", "dense", "batch_matmul")
 BOTH_SHIFTS = (0, 8)
@@ -116,8 +116,11 @@ def _rewrite(node: Node) -> list[Node]:
         product, inputs, bias = node, _planes(b, x), _bias(node)
 
     sums, shifts = list[Tensor](), []
-    for own, other in itertools.product(inputs, _planes(b, product.inputs[1])):
-        sums.append(_sums(b, product, own, other, macs=0 if sums else node.macs))
+    pairs = list(itertools.product(inputs, _planes(b, product.inputs[1])))
+    byte_products = sum(len(own.shifts) for own, _ in pairs)
+    for (own, other), macs in zip(pairs, even_shares(node.macs, len(pairs)), strict=True):
+        counted = replace(product.fusion, macs=macs, byte_products=byte_products)
+        sums.append(_sums(b, replace(product, fusion=counted), own, other))
         shifts += [shift + other.shifts[0] for shift in own.shifts]
 
     units = np.broadcast_to(x.scale * w.scales, bias.shape)
@@ -183,7 +186,7 @@ def _planes(b: Builder, x: Tensor) -> list[_Plane]:
     return planes
 
 
-def _sums(b: Builder, product: Node, own: _Plane, other: _Plane, macs: int) -> Tensor:
+def _sums(b: Builder, product: Node, own: _Plane, other: _Plane) -> Tensor:
     """Add the product of two 8-bit operands, with no bias and no scaling."""
     inputs, shape = [own.tensor, other.tensor], list(product.output.shape)
     if product.op_def.has_bias:
@@ -192,7 +195,7 @@ def _sums(b: Builder, product: Node, own: _Plane, other: _Plane, macs: int) -> T
         shape[1] *= len(own.shifts)
     sums = b.tensor(shape, "int32")
     shared = product.fusion.shared if other.tensor is product.inputs[1] else None
-    fusion = replace(product.fusion, macs=macs, shared=shared)
+    fusion = replace(product.fusion, shared=shared)
     node = replace(product, inputs=inputs, outputs=[sums], fused=[], fusion=fusion)
     b.nodes.append(node.with_attrs(clamp=None) if node.clamp else node)
     return sums

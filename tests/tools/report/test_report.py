@@ -48,8 +48,9 @@ def test_costs_are_summed_over_an_ops_steps_and_compared_with_its_limit():
     keys = "packets", "longest_thread_packets", "share", "limit_share"
     figures = [tuple(op[key] for key in keys) for op in PROFILED["ops"]]
     assert figures == [(100, 50, 0.25, 0.5), (100, 50, 0.25, 0.25), (200, 100, 0.5, None)]
-    halves = report.with_profile({**META, "precision": "fp16"}, STEPS, STATS)
-    assert halves["ops"][1]["limit_share"] == 0.125
+    ops = [op("halves", "float16", 800, [2]), op("planes", "uint8", 800, [2], limit=128)]
+    others = report.with_profile({**META, "ops": ops}, STEPS, STATS)
+    assert [op["limit_share"] for op in others["ops"]] == [800 / 6400, 800 / 12_800]
     (warning,) = report.costly_ops(PROFILED)
     assert "50% of the run" in warning
 

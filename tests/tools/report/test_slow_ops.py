@@ -8,6 +8,11 @@ from tvm import te
 
 import tvm_qcom
 from tests.helpers import dsp
+from tests.helpers.onnx_models import Net
+from tvm_qcom import targets
+from tvm_qcom.compiler import stages
+from tvm_qcom.compiler.codegen.hexagon import limiters
+from tvm_qcom.compiler.frontend.onnx import from_onnx
 from tvm_qcom.graph import Node
 from tvm_qcom.graph.attributes import TirAttrs
 
@@ -45,8 +50,49 @@ def test_an_op_with_idle_lanes_is_listed_with_and_without_a_run(command, tmp_pat
 
 def test_an_op_near_the_limit_is_not_listed_and_its_estimate_is_close(tmp_path):
     op = product_of(dsp.trace(matmul_file(tmp_path, 96, 128, 128)).report)
-    assert op["reason"] is None
+    assert (op["reason"], op["limit"]) == (None, 32)
     assert 0.5 < op["estimated_thread_packets"] / op["longest_thread_packets"] < 2
+
+
+def sixteen_bits(net, x):
+    return net.DequantizeLinear(x, 1e-4, np.uint16(30_000))
+
+
+def by_weights(net):
+    x = sixteen_bits(net, net.input(8, 64, dtype="uint16"))
+    y = net.MatMul(x, net.DequantizeLinear(net.random(64, 64, dtype="int8"), 1e-2))
+    net.QuantizeLinear(y, 1e-2, np.uint16(0))
+
+
+def by_activations(net):
+    x, y = (sixteen_bits(net, net.input(33, 33, dtype="uint16")) for _ in range(2))
+    net.QuantizeLinear(net.MatMul(x, y), 1e-2, np.uint16(0))
+
+
+def attention_before_8_bits(net):
+    x = net.Cast(net.input(1, 1, 32, 32, dtype="int8"), to=TensorProto.FLOAT)
+    net.QuantizeLinear(net.Attention(x, x, x), 1e-2, np.uint8(0))
+
+
+def too_narrow_for_halves(net):
+    net.MatMul(net.input(8, 64), net.random(64, 8))
+
+
+@pytest.mark.parametrize(
+    ("make", "precision", "expected"),
+    [
+        (by_weights, "fp32", [128]),
+        (by_activations, "fp32", [64] * 4),
+        (attention_before_8_bits, "fp32", [64]),
+        (too_narrow_for_halves, "fp16", [32]),
+    ],
+)
+def test_an_op_has_the_limit_of_its_kernel_and_its_share_of_the_macs(make, precision, expected):
+    make(net := Net(opset=23))
+    graph = stages.load(from_onnx(net.model()))
+    nodes = stages.schedule(graph, targets.resolve("hexagon"), precision).graph.nodes
+    assert [limiters.limit_of(node) for node in nodes if node.macs] == expected
+    assert sum(node.macs for node in nodes) == sum(node.macs for node in graph.nodes)
 
 
 def summed(term):

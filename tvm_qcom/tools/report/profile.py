@@ -27,7 +27,7 @@ def with_profile(
     ops = []
     for op in meta["ops"]:
         cost = {key: sum(steps[index].get(key, 0) for index in op["steps"]) for key in counters}
-        most = _peak(op, meta, unit) * cost[unit]
+        most = _peak(op, unit) * cost[unit]
         limit_share = op["macs"] / most if op["macs"] and most else None
         ops.append({**op, **cost, "share": cost[unit] / total, "limit_share": limit_share})
     report = {**meta, **stats, "unit": unit, "ops": ops}
@@ -45,7 +45,7 @@ def _reason(op: Mapping[str, Any], report: Mapping[str, Any]) -> str | None:
     unit, target = report["unit"], targets.resolve(report["target"])
     packets = op[f"longest_thread_{unit}"] * _PACKETS_PER_UNIT[unit]
     ran_on = target._replace(hvx_units=report.get("hvx_units", target.hvx_units))
-    shortfall = limits.shortfall(op, packets, ran_on, report["precision"])
+    shortfall = limits.shortfall(op, packets, ran_on)
     if shortfall is None or "limited_by" not in op:  # An artifact of format 1 has no causes.
         return shortfall
     if op.get("unit") != "hmx" and packets > _UNFORESEEN * op["estimated_thread_packets"]:
@@ -53,16 +53,16 @@ def _reason(op: Mapping[str, Any], report: Mapping[str, Any]) -> str | None:
     return f"{shortfall}: {op['limited_by']}"
 
 
-def _peak(op: Mapping[str, Any], meta: Mapping[str, Any], unit: str) -> float:
+def _peak(op: Mapping[str, Any], unit: str) -> float:
     """The most multiply-accumulates that HVX can do per ``unit`` on this op, or else 0."""
     if op.get("unit") == "hmx":
         return 0
-    return limits.hvx_limit(op, meta["precision"]) * _PACKETS_PER_UNIT.get(unit, 0)
+    return limits.hvx_limit(op) * _PACKETS_PER_UNIT.get(unit, 0)
 
 
 def least_cost(meta: Mapping[str, Any], unit: str) -> float:
     """What a model's products would cost at the limit of HVX, or 0 if that limit does not apply."""
-    peaks = [(op["macs"], _peak(op, meta, unit)) for op in meta["ops"] if op["macs"]]
+    peaks = [(op["macs"], _peak(op, unit)) for op in meta["ops"] if op["macs"]]
     return sum(macs / peak for macs, peak in peaks) if all(peak for _, peak in peaks) else 0
 
 

@@ -64,6 +64,8 @@ def emit(programs: Sequence[HexagonProgram], progress: Progress) -> Emitted:
             counted = [compiled[kernel].counted for kernel in used]
             packets = limiters.thread_packets(counted, target.hvx_units)
             entry["estimated_thread_packets"] = round(packets)
+            if (node := program.graph.nodes[main.op]).macs:
+                entry["limit"] = limiters.limit_of(node)
             entry["limited_by"] = (
                 limiters.ON_THE_MATRIX_UNIT
                 if entry.get("unit") == "hmx"
