@@ -100,7 +100,8 @@ def all_cases():
 def _difference(case, outputs):
     """How the outputs differ from the expected ones, or None."""
     for place, (ours, expected) in enumerate(zip(outputs, case.expected, strict=True)):
-        if case.model.graph.node[0].op_type == "NonMaxSuppression" and len(ours) > len(expected):
+        is_padded = case.model.graph.node[0].op_type in ("NonMaxSuppression", "NonZero")
+        if is_padded and ours.size > expected.size:
             expected = with_padding(expected, ours.shape)
         if (ours.shape, ours.dtype) != (expected.shape, expected.dtype):
             return f"output {place} is {ours.dtype}{ours.shape}: {expected.dtype}{expected.shape}"

@@ -83,7 +83,7 @@ def test_constants_are_folded_by_the_rules_of_the_model_s_opset(opset):
     x = net.random(2, 3, 4)
     net.Softmax(x, axis=1), net.LogSoftmax(x, axis=1), net.Hardmax(x, axis=1)
     net.RoiAlign(x[None], np.float32([[0.2, 0.4, 2, 1.5]]), [0], output_width=2)
-    net.NonZero(np.int32([0, 5, 0, 2]))  # It has no converter.
+    net.NonZero(np.int32([0, 5, 0, 2]))  # Its converter takes no constant.
     graph = load(net)
     assert not graph.nodes
     for tensor, expected in zip(graph.outputs, reference(net.model(), {}).values(), strict=True):

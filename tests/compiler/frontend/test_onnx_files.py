@@ -86,9 +86,9 @@ def test_ops_that_cannot_run_are_listed_and_can_be_cut_out(tmp_path):
     net = Net()
     before = net.Relu(net.input(2, 3))
     custom = net.Mystery(before, domain="example")
-    after = net.Sigmoid(net.Cast(net.NonZero(net.Exp(before)), to=1))
+    after = net.Sigmoid(net.Cast(net.Unique(net.Exp(before)), to=1))
     path = saved(net.model(net.Tanh(custom), after), tmp_path)
-    with pytest.raises(InputError, match=r"(?s)2 of its ops.*Mystery_1.*NonZero_3.*--to"):
+    with pytest.raises(InputError, match=r"(?s)2 of its ops.*Mystery_1.*Unique_3.*--to"):
         frontend.load(path)
     assert [node.op for node in frontend.load(path, stop=[before]).nodes] == ["clip"]
     tail = frontend.load(path, start=[custom], stop=["Tanh_6_out0"], shapes={custom: (4, 2)})

@@ -1,10 +1,12 @@
-"""What follows ``NonMaxSuppression`` gives ONNX Runtime's rows and then padding, or is refused."""
+"""After ``NonMaxSuppression`` or ``NonZero``, ops give ONNX Runtime's rows and then padding."""
+
+import sys
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.helpers import host
+from tests.helpers import host, onnx_runs
 from tests.helpers.onnx_models import Net, reference, saved
 from tests.helpers.ordering import grid_boxes, tied_scores, with_padding
 from tvm_qcom import InputError
@@ -90,12 +92,74 @@ def test_shapes_that_hold_the_number_of_boxes():
     check(net, {labels: (30,), net.Pad(column, widths): (40, 1), joined: (51,)})
 
 
-def _in_a_branch(net):
-    def branch(name):
-        node = helper.make_node("Identity", [net.places], [name])
-        return helper.make_graph([node], name, [], [helper.make_empty_tensor_value_info(name)])
+def test_non_zero_lists_the_places_in_any_rank_and_among_real_rows():
+    net = Detector()
+    low = net.NonZero(net.Less(net.scores, 0.85))
+    check(net, {net.NonZero(net.every_score): (3, 90), low: (1, 30)})
 
-    return net.If(net.feed(np.array(True)), then_branch=branch("a"), else_branch=branch("b"))
+
+def _branch(net, make):
+    """The graph of the nodes that ``make`` adds."""
+    first, name = len(net.nodes), make()
+    nodes, net.nodes[first:] = net.nodes[first:], []
+    return helper.make_graph(nodes, name, [], [helper.make_empty_tensor_value_info(name)])
+
+
+def _torchvision_ssd():
+    """Each class drops its low scores, and ``batched_nms`` moves the classes' boxes apart."""
+    net, found = Net(), []
+    every_box = net.feed(grid_boxes(net.rng, BOXES, side=4) + 4)
+    net.every_score = net.feed(tied_scores(net.rng, 2, BOXES))
+    for label in range(2):
+        scores = net.Gather(net.every_score, label)
+        is_high = net.Greater(scores, 0.4)
+        boxes, scores = (
+            net.GatherND(x, net.Transpose(net.NonZero(is_high))) for x in (every_box, scores)
+        )
+        labels = net.ConstantOfShape(
+            net.Shape(scores), value=numpy_helper.from_array(np.float32([label]))
+        )
+        found.append((boxes, scores, labels))
+    boxes, scores, labels = (net.Concat(*parts, axis=0) for parts in zip(*found, strict=True))
+
+    def suppress():
+        offsets = net.Mul(labels, net.Add(net.ReduceMax(boxes, keepdims=0), 1.0))
+        apart = net.Unsqueeze(net.Add(boxes, net.Unsqueeze(offsets, [1])), [0])
+        rows = net.NonMaxSuppression(apart, net.Unsqueeze(scores, [0, 1]), [sys.maxsize], [0.3])
+        return net.Gather(rows, 2, axis=1)
+
+    kept = net.If(
+        net.Equal(net.ReduceProd(net.Shape(boxes), keepdims=0), 0),
+        then_branch=_branch(net, lambda: net.Identity(np.zeros(0, "int64"))),
+        else_branch=_branch(net, suppress),
+    )
+    return net, {net.Gather(boxes, kept): (60, 4), net.Gather(scores, kept): (60,)}
+
+
+def test_low_scores_are_dropped_before_a_batched_suppression():
+    check(*_torchvision_ssd())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["hexagon", "adreno"])
+def test_low_scores_are_dropped_on_a_device(target):
+    net, _ = _torchvision_ssd()
+    expected = reference(net.model(), net.feeds).values()
+    for ours, theirs in zip(onnx_runs.run(net, target), expected, strict=True):
+        np.testing.assert_array_equal(ours, with_padding(theirs, ours.shape))
+
+
+@pytest.mark.long
+def test_a_real_score_of_minus_infinity_is_kept_and_padding_is_not():
+    net = Detector()
+    boxes = net.Unsqueeze(net.Gather(net.Squeeze(net.boxes, [0]), net.places), [0])
+    scores = net.Unsqueeze(net.Log(net.Relu(net.Sub(net.scores, 0.85))), [0, 1])
+    check(net, {net.NonMaxSuppression(boxes, scores, [30], [1.0]): (30, 3)})
+
+
+def _in_a_branch(net):
+    first, second = (_branch(net, lambda op=op: op(net.places)) for op in (net.Abs, net.Neg))
+    return net.If(net.feed(np.array(True)), then_branch=first, else_branch=second)
 
 
 MIXERS = {

@@ -40,7 +40,7 @@ class Question:
     The answer still has the oracle's own value of such a tensor.
     """
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """Ours, of the wanted tensors. After ``NonMaxSuppression`` they have room for more rows."""
+    """Ours, of the wanted tensors. Padded ones have room for more rows."""
 
     @property
     def imposed_names(self) -> list[str]:

@@ -26,16 +26,18 @@ class ReadGraph(Protocol):
     ) -> list[Any]: ...
 
 
-def _branch(b: Builder, op: Op, read: ReadGraph) -> list[Any]:
-    """A constant condition keeps one branch. With any other, both run, and it selects."""
+def branch(
+    b: Builder, op: Op, read: ReadGraph, select_padded: Callable[[Tensor, Any, Any], Tensor | None]
+) -> list[Any]:
+    """``If``. A constant condition keeps one branch. With any other, both run, and it selects."""
     then, otherwise = op.attrs["then_branch"], op.attrs["else_branch"]
     if op.x.data is not None:
         return read(then if op.x.data.all() else otherwise)
     condition, results = b.reshape(op.x, ()), []
 
-    def guarded(branch: onnx.GraphProto, taken: Tensor) -> list[Any]:
+    def guarded(graph: onnx.GraphProto, taken: Tensor) -> list[Any]:
         start = len(b.nodes)
-        outputs = read(branch)
+        outputs = read(graph)
         branches.guard(b, start, taken, Form.QDQ)
         return outputs
 
@@ -43,6 +45,9 @@ def _branch(b: Builder, op: Op, read: ReadGraph) -> list[Any]:
     if_false = guarded(otherwise, b.unary("logical_not", condition))
     for first, second in zip(if_true, if_false, strict=True):
         are_tensors = isinstance(first, Tensor) and isinstance(second, Tensor)
+        if are_tensors and (padded := select_padded(condition, first, second)):
+            results.append(padded)
+            continue
         if not are_tensors or first.shape != second.shape or first.shape == UNKNOWN_SHAPE:
             raise NotImplementedError(
                 "its condition is not known until the model runs, and its two branches do not "
@@ -96,8 +101,4 @@ def _scan(b: Builder, op: Op, read: ReadGraph) -> list[Any]:
     return carried + [movement.stack(b, parts[::step], axis) for parts, (axis, step) in stacks]
 
 
-CONVERTERS: dict[str, Callable[[Builder, Op, ReadGraph], list[Any]]] = {
-    "If": _branch,
-    "Loop": _loop,
-    "Scan": _scan,
-}
+LOOPS: dict[str, Callable[[Builder, Op, ReadGraph], list[Any]]] = {"Loop": _loop, "Scan": _scan}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tvm_qcom.compiler.frontend import limits
-from tvm_qcom.compiler.frontend.layers import indexing, movement
+from tvm_qcom.compiler.frontend.layers import indexing, movement, ranking
 from tvm_qcom.compiler.frontend.onnx.op import Converter, Op
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder, axis_of
@@ -71,6 +71,21 @@ def _one_hot(b: Builder, op: Op) -> Tensor:
     return b.select(indexing.one_hot(b, indices, depth, op.attrs.get("axis", -1)), on, off)
 
 
+def _non_zero(b: Builder, op: Op) -> Tensor:
+    """Its columns as int32, then columns of -1. ``padding`` makes the model's tensor of them."""
+    x = op.x
+    if x.data is not None or not x.shape:  # ONNX's reference code then takes a constant.
+        raise NotImplementedError("its input is a scalar")
+    flags = x if x.dtype == "bool" else b.binary("not_equal", x, 0)
+    is_found, rest = ranking.top_k(b, b.reshape(flags, [-1]), x.size)
+    coordinates: list[Tensor] = []
+    for size in x.shape[:0:-1]:
+        coordinates.insert(0, b.binary("floor_mod", rest, size))
+        rest = b.binary("floor_div", rest, size)
+    places = movement.stack(b, [rest, *coordinates], 0)
+    return b.select(is_found, places, b.constant(-1, "int32"))
+
+
 def _triangle(b: Builder, op: Op) -> Tensor:
     rows, columns = op.x.shape[-2:]
     limits.check_positions(b.name, max(rows, columns))
@@ -86,6 +101,7 @@ CONVERTERS: dict[str, Converter] = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
+    "NonZero": _non_zero,
     "OneHot": _one_hot,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,

@@ -240,10 +240,10 @@ class _Reader:
     def _converter(self, node: onnx.NodeProto, op: Op) -> Callable[[Any, Op], Any]:
         if op.schema and op.type == "Constant":
             return lambda _, op: self._constant(op)
-        if op.schema and op.type in control.CONVERTERS:
-            return lambda b, op: control.CONVERTERS[op.type](
-                b, op, partial(self._branch_or_body, op)
-            )
+        if op.schema and op.type == "If":
+            return partial(control.branch, read=self._nested, select_padded=self.padding.select)
+        if op.schema and op.type in control.LOOPS:
+            return lambda b, op: control.LOOPS[op.type](b, op, self._loop_body)
         return converter_for(node.domain, op)
 
     def _converted(self, node: onnx.NodeProto, op: Op) -> Any:
@@ -286,12 +286,11 @@ class _Reader:
             return self._stored(self.b.draft_name(), numpy_helper.to_array(value))
         return self._stored(self.b.draft_name(), np.array(value, _LITERALS[form.removesuffix("s")]))
 
-    def _branch_or_body(self, op: Op, *args: Any, **options: Any) -> list[Any]:
-        """As ``_nested``. Selecting or stacking padded results would lose track of them."""
+    def _loop_body(self, *args: Any, **options: Any) -> list[Any]:
+        """As ``_nested``. Stacking padded results would lose track of them."""
         outputs = self._nested(*args, **options)
-        is_resolved = op.type == "If" and op.x.data is not None
-        if not is_resolved and any(map(self.padding.is_padded, _tensors(outputs))):
-            raise NotImplementedError("it hands on a padded result of NonMaxSuppression")
+        if any(map(self.padding.is_padded, _tensors(outputs))):
+            raise NotImplementedError("it hands on a padded result of NonMaxSuppression or NonZero")
         return outputs
 
     def _nested(

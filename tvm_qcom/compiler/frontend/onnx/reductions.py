@@ -1,5 +1,6 @@
 """ONNX's reductions, scans and rankings."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,21 +12,32 @@ from tvm_qcom.graph.builder import Builder, axis_of
 
 _PLAIN = ("Mean", "Sum", "Max", "Min", "Prod")
 _OF_SUMS = ("L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+_LONGEST_SHAPE = 8
 
 
-def _axes(op: Op) -> Sequence[int]:
+def reduced_axes(op: Op) -> Sequence[int]:
     every = [] if op.attrs.get("noop_with_empty_axes") else range(len(op.x.shape))
     return op.values("axes", 1) or every
 
 
 def _reduce(b: Builder, op: Op) -> Tensor:
     fn, keep = op.type.removeprefix("Reduce").lower(), bool(op.attrs.get("keepdims", 1))
-    return numbers.reduce(b, fn, op.x, _axes(op), keep=keep)
+    x, axes = op.x, reduced_axes(op)
+    may_be_a_shape = x.dtype == "int64" and len(x.shape) == 1 and 0 < x.size <= _LONGEST_SHAPE
+    if fn == "prod" and may_be_a_shape and list(axes) in ([0], [-1]):
+        # PyTorch exports numel() so. On Hexagon, only elementwise products are vector code.
+        sizes = b.split(x, range(1, x.size + 1), 0)
+        return b.reshape(functools.reduce(functools.partial(b.binary, "mul"), sizes), [1] * keep)
+    return numbers.reduce(b, fn, x, axes, keep=keep)
 
 
 def _function_of_sum(b: Builder, op: Op) -> Tensor:
     """With no axes to reduce, the steps before and after the sum still apply."""
-    kind, axes, keep = op.type.removeprefix("Reduce"), _axes(op), bool(op.attrs.get("keepdims", 1))
+    kind, axes, keep = (
+        op.type.removeprefix("Reduce"),
+        reduced_axes(op),
+        bool(op.attrs.get("keepdims", 1)),
+    )
     x = op.x
     if x.dtype == "float16":  # Its squares and exponentials would overflow.
         x = b.cast(x, "float32")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tvm_qcom.compiler.frontend.layers import scans
 from tvm_qcom.graph import Tensor
 from tvm_qcom.graph.builder import Builder
 
@@ -29,6 +30,11 @@ class Rows(NamedTuple):
     def flags(self, b: Builder) -> Tensor:
         """One for each of its own rows."""
         return b.slice(self.is_real, {0: slice(self.capacity)})
+
+    def real_count(self, b: Builder) -> Tensor:
+        """On Hexagon, a running sum of int32 is vector code and a sum is not."""
+        totals = scans.scan(b, "cumsum", b.cast(self.flags(b), "int32"), 0)
+        return b.gather(totals, b.constant(-1, "int32"), 0)
 
     def filled(self, b: Builder, value: np.ndarray | float) -> Tensor:
         """The tensor with one value in all its padding."""

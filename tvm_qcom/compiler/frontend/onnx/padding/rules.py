@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,27 @@ import numpy as np
 from tvm_qcom.compiler.frontend.layers import ranking
 from tvm_qcom.compiler.frontend.limits import LimitedBuilder
 from tvm_qcom.compiler.frontend.onnx import elementwise, reductions
-from tvm_qcom.compiler.frontend.onnx.op import Inputs, Op
+from tvm_qcom.compiler.frontend.onnx.op import Op
 from tvm_qcom.compiler.frontend.onnx.padding import sizes
-from tvm_qcom.compiler.frontend.onnx.padding.rows import Rows, marker
+from tvm_qcom.compiler.frontend.onnx.padding.rows import Rows
 from tvm_qcom.compiler.frontend.onnx.padding.sizes import Sizes
+from tvm_qcom.compiler.frontend.onnx.padding.tracker import (
+    MIXES,
+    SIZE_OPERANDS,
+    Tracker,
+    require,
+    with_inputs,
+)
 from tvm_qcom.graph import Tensor, fixed_point
 from tvm_qcom.graph.builder import axis_of
 
 Convert = Callable[[Op], Sequence[Any]]
 """Converts the node as if nothing were padded."""
 
-NOTE = (
-    "NonMaxSuppression gives a row for each box that it could keep, as do the ops after it. "
-    "The rows past the last box hold -1, or NaN in floats."
+_NOTE = (
+    "{} gives a row for each result that it could have, as do the ops after it. "
+    "The rows past the last result hold -1, or NaN in floats."
 )
-_MIXES = "it could mix the boxes of NonMaxSuppression with the rows that pad them to a fixed number"
 
 _SCANS = ("CumProd", "CumSum")
 _ROW_BY_ROW = {
@@ -40,160 +45,146 @@ _SAMPLE_BY_SAMPLE = {
     *("GlobalMaxPool", "GridSample", "MaxPool", "Resize", "RoiAlign"),
 }
 """The same holds for these, if the rows are the samples of their batch."""
-_SIZE_OPERANDS = {"ConstantOfShape": 0, "Expand": 1, "Range": 1, "Reshape": 1, "Slice": 2}
-_SIZE_OPERANDS |= {"Pad": 1, "TopK": 1}
-"""The place of the operand that decides the result's shape."""
 
 
-def _on(op: Op, inputs: Sequence[Any]) -> Op:
-    return replace(op, inputs=Inputs(inputs))
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise NotImplementedError(_MIXES)
-
-
-class Padding:
-    """Knows which of the reader's values are padded, or are sizes of such."""
+class Padding(Tracker):
+    """Has a rule for each op that may take padding. Those without their own go row by row."""
 
     def __init__(self, b: LimitedBuilder) -> None:
-        self.b = b
-        self._known: dict[Tensor, Rows | Sizes] = {}
+        super().__init__(b)
         self._rules: dict[str, Callable[[Op, Convert], Sequence[Tensor]]] = {
-            **dict.fromkeys(("Gather", "GatherElements"), self._gather),
+            **dict.fromkeys(("Gather", "GatherElements", "GatherND"), self._gather),
             **dict.fromkeys(("LogSoftmax", "Softmax"), self._softmax),
             **dict.fromkeys(("Shape", "Size"), self._shape),
+            **dict.fromkeys(("ReduceMax", "ReduceMin"), self._extreme),
             "Concat": self._concat,
+            "NonMaxSuppression": self._suppress,
+            "NonZero": self._non_zero,
             "Pad": self._pad,
             "Slice": self._slice,
             "TopK": self._top_k,
         }
 
-    def tracks(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and value in self._known
-
-    def is_padded(self, value: Any) -> bool:
-        return self._rows(value) is not None
-
-    def rename(self, old: Tensor, new: Tensor, *, is_input: bool) -> None:
-        """A tensor that a cut makes an input has all the rows that its caller gives."""
-        if is_input:
-            self._known.pop(new, None)
-        elif old in self._known:
-            self._known[new] = self._known[old]
-
     def convert(self, op: Op, convert: Convert) -> Sequence[Any]:
         """The op's results, by ``convert`` alone unless padding has to do with it."""
         given = op.inputs.given
-        if any(map(self.is_padded, given)):
+        if op.type in ("NonMaxSuppression", "NonZero") or any(map(self.is_padded, given)):
             return self._rules.get(op.type, self._row_by_row)(op, convert)
-        if op.type == "NonMaxSuppression":
-            return [self._start(convert(op)[0])]
         if not any(map(self.tracks, given)):
             return convert(op)
-        place = _SIZE_OPERANDS.get(op.type, len(given))
+        place = SIZE_OPERANDS.get(op.type, len(given))
         if place < len(given) and self.tracks(given[place]):
             return self._row_by_row(op, convert)
         return self._of_sizes(op, convert)
 
-    def _rows(self, value: Any) -> Rows | None:
-        known = self._known[value] if self.tracks(value) else None
-        return known if isinstance(known, Rows) else None
+    def select(self, condition: Tensor, first: Tensor, second: Tensor) -> Tensor | None:
+        """An ``If``'s result, or None unless a branch gives padding. The other must give no rows.
 
-    def _sizes(self, value: Any) -> Sizes | None:
-        known = self._known[value] if self.tracks(value) else None
-        return known if isinstance(known, Sizes) else None
+        That is how torchvision's ``batched_nms`` treats an empty list of boxes.
+        """
+        b, rows = self.b, self._rows(first) or self._rows(second)
+        if not rows:
+            return None
+        other = second
+        if not self.is_padded(first):
+            other, condition = first, b.unary("logical_not", condition)
+        no_rows = tuple(n * (axis != rows.axis) for axis, n in enumerate(rows.values.shape))
+        require((other.shape, other.dtype) == (no_rows, rows.values.dtype))
+        is_real = b.binary("logical_and", rows.flags(b), condition)
+        return self._marked(rows._replace(is_real=is_real))
 
-    def _marked(self, rows: Rows) -> Tensor:
-        result = rows.filled(self.b, marker(rows.values.dtype))
-        if result.size:
-            self._known[result] = rows
-        return result
+    def _start(self, op: Op, indices: Tensor, axis: int) -> Rows:
+        """From a matrix with -1 in its padding. As int32, it has vector code for what follows."""
+        b = self.b
+        firsts = b.slice(indices, {1 - axis: slice(1)})
+        is_real = b.reshape(b.binary("greater_equal", firsts, 0), [-1])
+        b.notes.append(_NOTE.format(op.type))
+        return Rows(b.cast(b.clip(indices, 0), "int64"), axis, is_real)
 
-    def _start(self, kept: Tensor) -> Tensor:
-        """``kept`` has -1 in its padding. As int32, it has vector code for what follows."""
-        b, result = self.b, self.b.cast(kept, "int64")
-        if kept.size:
-            is_real = b.reshape(b.binary("greater_equal", b.slice(kept, {1: slice(1)}), 0), [-1])
-            self._known[result] = Rows(b.cast(b.clip(kept, 0), "int64"), 0, is_real)
-            b.notes.append(NOTE)
-        return result
+    def _non_zero(self, op: Op, convert: Convert) -> Sequence[Tensor]:
+        """PyTorch writes the op again for each tensor that one mask filters."""
+        if op.x.data is not None:
+            return convert(op)
 
-    def _unmarked(self, op: Op, more_rows: int = 0) -> Op:
-        """The op on harmless padding and on the sizes of full tensors, or on blanks with more."""
+        def find() -> Rows:
+            rows = self._rows(op.x)
+            (places,) = convert(with_inputs(op, [rows.filled(self.b, 0)]) if rows else op)
+            return self._start(op, places, 1)
 
-        def operand(place: int, x: Any) -> Any:
-            if rows := self._rows(x):
-                shape = [n + more_rows * (axis == rows.axis) for axis, n in enumerate(x.shape)]
-                return self.b.tensor(shape, x.dtype, x.quant) if more_rows else rows.values
-            if (found := self._sizes(x)) and place == _SIZE_OPERANDS.get(op.type):
-                return self.b.constant(found.full + more_rows * found.varies, x.dtype)
-            return x
+        return [self._marked(self._once(op.x, find))]
 
-        return _on(op, [operand(place, x) for place, x in enumerate(op.inputs.given)])
+    def _suppress(self, op: Op, convert: Convert) -> list[Tensor]:
+        if any(map(self.is_padded, op.inputs.given)):
+            op = with_inputs(op, self._with_losing_padding(op))
+        (kept,) = convert(op)
+        return [self._marked(self._start(op, kept, 0)) if kept.size else self.b.cast(kept, "int64")]
 
-    def _common_rows(self, op: Op) -> tuple[Tensor, int]:
-        """The flags and the capacity, on which all operands must agree."""
-        found: set[tuple[Tensor, int | None]] = set()
-        for place, x in enumerate(op.inputs.given):
-            if rows := self._rows(x):
-                found.add((rows.is_real, rows.capacity))
-            elif (counts := self._sizes(x)) and place == _SIZE_OPERANDS.get(op.type):
-                found.add((counts.is_real, counts.capacity()))
-        (is_real, capacity), *others = found
-        _require(capacity and not others)
-        return is_real, capacity or 0
+    def _with_losing_padding(self, op: Op) -> list[Tensor | None]:
+        """A suppression's operands, with a score of -inf for padding, which passes no threshold."""
+        b, (boxes, scores, *others) = self.b, map(self._rows, op.inputs.given)
+        require(boxes and scores and (boxes.axis, scores.axis) == (1, 2) and not any(others))
+        assert boxes and scores
+        self._common_rows(op)
+        count, overlap, score_limit = map(op.input, (2, 3, 4))
+        if not (score_limit and score_limit.size):  # Then a real score of -inf must still pass.
+            given, score_limit = scores.values, b.constant(-math.inf, "float32")
+            lowest = b.constant(np.finfo(given.dtype).min, given.dtype)
+            raised = b.select(b.binary("equal", given, -math.inf), lowest, given)
+            scores = scores._replace(values=raised)
+        return [boxes.filled(b, 0), scores.filled(b, -math.inf), count, overlap, score_limit]
+
+    def _extreme(self, op: Op, convert: Convert) -> Sequence[Tensor]:
+        """A maximum or minimum over the rows is that of the real ones."""
+        rows, axes = self._first_rows(op), reductions.reduced_axes(op)
+        if rows.axis not in [axis_of(op.x, axis) for axis in axes]:
+            return self._row_by_row(op, convert)
+        least, greatest = fixed_point.limits(op.x.dtype)
+        filled = rows.filled(self.b, least if op.type == "ReduceMax" else greatest)
+        return convert(with_inputs(op, [filled, *op.inputs.given[1:]]))
 
     def _row_by_row(self, op: Op, convert: Convert) -> list[Tensor]:
         """A second conversion, with one more row, shows which axis of each result has them."""
         padded = [rows for rows in map(self._rows, op.inputs.given) if rows]
         is_batch = op.type in _SAMPLE_BY_SAMPLE and not any(rows.axis for rows in padded)
-        _require(op.type in _ROW_BY_ROW or is_batch)
+        require(op.type in _ROW_BY_ROW or is_batch)
         is_real, capacity = self._common_rows(op)
         results, first = convert(self._unmarked(op)), len(self.b.nodes)
         try:
             longer = convert(self._unmarked(op, more_rows=1))
         except ValueError as error:
-            raise NotImplementedError(_MIXES) from error
+            raise NotImplementedError(MIXES) from error
         finally:
             del self.b.nodes[first:]
         marked = []
         for y, other in zip(results, longer, strict=True):
-            _require(len(y.shape) == len(other.shape))
+            require(len(y.shape) == len(other.shape))
             axes = [axis for axis, size in enumerate(y.shape) if size != other.shape[axis]]
-            _require([(y.shape[a], other.shape[a]) for a in axes] == [(capacity, capacity + 1)])
+            require([(y.shape[a], other.shape[a]) for a in axes] == [(capacity, capacity + 1)])
             if op.type in ("Flatten", "Reshape") and padded:
                 before = padded[0].values.shape[: padded[0].axis]
-                _require(math.prod(before) == math.prod(y.shape[: axes[0]]))
+                require(math.prod(before) == math.prod(y.shape[: axes[0]]))
             marked.append(self._marked(Rows(y, axes[0], is_real)))
         return marked
 
-    def _first_rows(self, op: Op) -> Rows:
-        """Those of the first operand, which alone may be padded."""
-        first, *others = map(self._rows, op.inputs.given)
-        _require(first and not any(others))
-        assert first
-        return first
-
-    def _require_count(self, x: Tensor, rows: Rows) -> None:
-        """If the operand varies, it must be the number of real rows, or that up to a limit."""
-        counts = self._sizes(x)
-        _require(not counts or (counts.is_real is rows.is_real and counts.capacity()))
-
     def _gather(self, op: Op, convert: Convert) -> list[Tensor]:
         """Padded indices may pick among real rows, as those of a ``TopK`` do."""
-        (x, given), axis = op.inputs.given, op.attrs.get("axis", 0)
+        x, given = op.inputs.given
+        if op.type == "GatherND":
+            first = op.attrs.get("batch_dims", 0)
+            indexed = range(first, first + given.shape[-1])
+        else:
+            first = axis_of(x, op.attrs.get("axis", 0))
+            indexed = range(first, first + 1)
         data, indices = self._rows(x), self._rows(given)
-        if not (data and indices and data.axis == axis_of(x, axis)):
+        if not (data and indices and data.axis in indexed):
             return self._row_by_row(op, convert)
         problem = f"{self.b.name!r} is given a negative index into rows that end in padding"
         checked = self.b.check(data.values, 0, math.inf, problem, tested=indices.values)
-        return self._row_by_row(_on(op, [checked, given]), convert)
+        return self._row_by_row(with_inputs(op, [checked, given]), convert)
 
     def _softmax(self, op: Op, convert: Convert) -> list[Tensor]:
         axis = axis_of(op.x, op.attrs.get("axis", -1 if op.opset >= 13 else 1))
-        _require(self._first_rows(op).axis < axis)
+        require(self._first_rows(op).axis < axis)
         return self._row_by_row(op, convert)
 
     def _slice(self, op: Op, convert: Convert) -> list[Tensor]:
@@ -204,9 +195,9 @@ class Padding:
         if rows.axis not in axes:
             return self._row_by_row(op, convert)
         at, steps = axes.index(rows.axis), plain.values("steps", 4, [1] * len(starts))
-        _require((starts[at], steps[at]) == (0, 1) and ends[at] >= 0)
+        require((starts[at], steps[at]) == (0, 1) and ends[at] >= 0)
         if counts := self._sizes(op.input(2)):
-            _require(np.flatnonzero(counts.varies).tolist() == [at])
+            require(np.flatnonzero(counts.varies).tolist() == [at])
             self._require_count(op.input(2), rows)
         return [self._marked(rows._replace(values=convert(plain)[0]))]
 
@@ -219,7 +210,7 @@ class Padding:
         least, greatest = fixed_point.limits(op.x.dtype)
         last_of_all = math.nan if op.x.is_float else greatest
         ranked = rows.filled(b, least if op.attrs.get("largest", 1) else last_of_all)
-        values, places = convert(_on(op, [ranked, *self._unmarked(op).inputs.given[1:]]))
+        values, places = convert(with_inputs(op, [ranked, *self._unmarked(op).inputs.given[1:]]))
         harmless = rows._replace(values=values).filled(b, 0)
         return [self._marked(rows._replace(values=y)) for y in (harmless, places)]
 
@@ -230,29 +221,40 @@ class Padding:
         if any(rows and rows.axis != axis for _, rows in parts):
             return self._row_by_row(op, convert)
         (joined,) = convert(self._unmarked(op))
-        flags = [r.flags(b) if r else b.constant(np.ones(x.shape[axis]), "bool") for x, r in parts]
-        is_real, order = ranking.top_k(b, b.concat(flags, 0), joined.shape[axis])
-        return [self._marked(Rows(b.gather(joined, order, axis), axis, is_real))]
+        lists = tuple((x.shape[axis], rows and rows.is_real) for x, rows in parts)
+        if len(lists) == 1:
+            return [self._marked(self._first_rows(op)._replace(values=joined))]
+
+        def sort() -> Rows:
+            flags = [
+                rows.flags(b) if rows else b.constant(np.ones(x.shape[axis]), "bool")
+                for x, rows in parts
+            ]
+            is_real, places = ranking.top_k(b, b.concat(flags, 0), joined.shape[axis])
+            return Rows(places, 0, is_real)
+
+        order = self._once(lists, sort)
+        return [self._marked(Rows(b.gather(joined, order.values, axis), axis, order.is_real))]
 
     def _pad(self, op: Op, convert: Convert) -> Sequence[Tensor]:
         """The model itself pads the rows to a fixed number, so its result is not padded here."""
         rows, widths, plain = self._first_rows(op), self._sizes(op.input(1)), self._unmarked(op)
-        _require(widths and widths.is_real is rows.is_real and not op.input(3))
+        require(widths and widths.is_real is rows.is_real and not op.input(3))
         assert widths
         end = len(op.x.shape) + rows.axis
-        _require(np.flatnonzero(widths.varies).tolist() == [end] and widths.fills_up(rows.capacity))
-        _require(op.attrs.get("mode", "constant") == "constant")
+        require(np.flatnonzero(widths.varies).tolist() == [end] and widths.fills_up(rows.capacity))
+        require(op.attrs.get("mode", "constant") == "constant")
         filled = rows.filled(self.b, (plain.values("value", 2) or [0])[0])
-        return convert(_on(op, [filled, *plain.inputs.given[1:]]))
+        return convert(with_inputs(op, [filled, *plain.inputs.given[1:]]))
 
     def _shape(self, op: Op, convert: Convert) -> list[Tensor]:
         b, rows = self.b, self._first_rows(op)
 
         def value_for(count: int) -> np.ndarray:
             shape = [*op.x.shape[: rows.axis], count, *op.x.shape[rows.axis + 1 :]]
-            return np.asarray(convert(_on(op, [b.tensor(shape, op.x.dtype)]))[0].data)
+            return np.asarray(convert(with_inputs(op, [b.tensor(shape, op.x.dtype)]))[0].data)
 
-        count = b.reduce("sum", b.cast(rows.flags(b), "int32"), [0], keep=False)
+        count = rows.real_count(b)
         fixed, each = (b.constant(y, "int32") for y in (value_for(0), value_for(1) - value_for(0)))
         result = b.cast(b.binary("add", b.binary("mul", count, each), fixed), "int64")
         tried = [value_for(min(count, rows.capacity)) for count in sizes.trials(rows.is_real)]
@@ -280,7 +282,7 @@ class Padding:
             inputs = list(given)
             for place, found in varying.items():
                 inputs[place] = self.b.constant(found.tried[trial], given[place].dtype)
-            return np.asarray(convert(_on(op, inputs))[0].data)
+            return np.asarray(convert(with_inputs(op, inputs))[0].data)
 
         is_followed = op.type in sizes.COMBINATIONS or (
             op.type in sizes.MOVES and [*varying] == [0]
