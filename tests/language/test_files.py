@@ -17,6 +17,7 @@ from tvm_qcom.compiler import stages
 from tvm_qcom.language import folder, gguf_blocks
 
 MODEL = models.tiny()
+ENDLESS_TEMPLATE = "{% for _ in range(99999) %}" * 2 + "{% endfor %}" * 2
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +99,9 @@ def test_each_format_gives_the_references_rotation(tmp_path, settings):
         ({"metadata": {"tokenizer.ggml.model": "none"}}, "has no tokenizer"),
         ({"metadata": {"tokenizer.chat_template": "{{ ''.__class__.__mro__ }}"}}, "unsafe"),
         ({"metadata": {"tokenizer.chat_template": "{{ raise_exception('No!') }}"}}, "No!"),
+        ({"metadata": {"tokenizer.chat_template": ENDLESS_TEMPLATE}}, "runs for too long"),
+        ({"metadata": {"tokenizer.chat_template": "{{ 'a' * 2**32 }}"}}, "too much memory"),
+        ({"metadata": {"tokenizer.chat_template": "{{ 'a' * 2**21 }}"}}, "2,097,152 characters"),
         ({"tensors": {"blk.0.attn_q_norm.weight": np.ones(16, "f")}}, "blk.0.attn_q_norm.weight"),
         ({"tensors": {"output_norm.weight": np.full(64, np.nan, "f")}}, "holds a NaN"),
         ({"tensors": {"rope_freqs.weight": np.zeros(8, "f")}}, "8 numbers above zero"),
@@ -204,6 +208,8 @@ def test_options_that_do_not_apply_are_refused(refusal, command, odd_model, tmp_
     assert "cannot be tokenized" in refusal(path, prompt="\udcff")
     with pytest.raises(tvm_qcom.InputError, match="a list of dicts"):
         tvm_qcom.generate(path, [1, 2])
+    with pytest.raises(tvm_qcom.InputError, match="only what JSON can"):
+        tvm_qcom.generate(path, [{"role": "user", "content": np.zeros(1)}])
 
 
 def test_only_a_hub_name_goes_to_the_hub_and_its_weights_come_last(refusal, tmp_path, monkeypatch):

@@ -140,7 +140,8 @@ def test_a_folder_gives_its_template_and_all_its_stop_tokens(tmp_path):
     assert rendered("Hi") == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     assert rendered(chat).startswith("<|im_start|>system\n{{ 7 * 7 }}<|im_end|>\n<|im_start|>user")
     template = "{% for m in messages|reverse %}\n{{ m.content|tojson }}{% break %}{% endfor %}"
-    (tmp_path / "chat_template.jinja").write_text(template + "{{ eos_token }}")
+    ending = "{% generation %}{{ eos_token }}{% endgeneration %}"
+    (tmp_path / "chat_template.jinja").write_text(template + ending)
     assert rendered(chat) == '"<é>"<|im_end|>'
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [0, 9]}))
     assert language.read(tmp_path).text.stop_tokens == [0, 2, 9]

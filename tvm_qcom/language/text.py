@@ -1,20 +1,23 @@
 """From a prompt to tokens, and from tokens to text."""
 
-import datetime
 import json
+import signal
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from tvm_qcom.errors import InputError
+from tvm_qcom.language import template_child
+from tvm_qcom.support import process
 
 Message = Mapping[str, Any]
 """One turn of a chat, with a ``role`` and its ``content``."""
 Prompt = str | Sequence[Message]
+
+_MOST_QUOTED = 500
 
 
 def parse_tokenizer(description: str) -> Tokenizer:
@@ -64,24 +67,30 @@ class Text:
         return Detokenizer(self.tokenizer, prompt)
 
     def _render(self, messages: Sequence[Message]) -> str:
-        """The template comes with the model, so it gets no access to Python."""
         if not self.chat_template:
             raise InputError("the model has no chat template, so the prompt must be a string")
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        # Transformers gives templates these three.
-        sandbox.filters["tojson"] = _to_json
-        sandbox.globals["raise_exception"] = _raise_exception
-        sandbox.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
-        variables = {"messages": messages, "tools": None, "documents": None}
+        variables = {
+            **self.special_tokens,
+            "messages": list(map(dict, messages)),
+            "add_generation_prompt": True,
+            "tools": None,
+            "documents": None,
+        }
         try:
-            template = sandbox.from_string(self.chat_template)
-            return template.render(self.special_tokens, add_generation_prompt=True, **variables)
-        except Exception as error:  # A template can raise anything.
-            raise InputError(
-                f"the model's chat template failed: {error}. --raw (raw=True in Python) skips it."
-            ) from error
+            request = json.dumps([self.chat_template, variables]).encode()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a message must hold only what JSON can: {error}") from error
+        child = [sys.executable, "-P", template_child.__file__]
+        done = process.run(child, stdin=request, check=False)
+        if not done.returncode:
+            return str(json.loads(done.stdout))
+        reason = done.stderr.decode(errors="replace").strip()[:_MOST_QUOTED].rstrip(".")
+        if done.returncode == -signal.SIGPROF:
+            reason = "it runs for too long"
+        raise InputError(
+            f"the model's chat template failed: {reason or process.describe_exit(done.returncode)}."
+            " --raw (raw=True in Python) skips it."
+        )
 
 
 def _check_messages(messages: Sequence[Message], raw: bool) -> None:
@@ -92,15 +101,6 @@ def _check_messages(messages: Sequence[Message], raw: bool) -> None:
         raise InputError("a prompt is a string, or a list of dicts with a 'role' and a 'content'")
     if raw:
         raise InputError("a raw prompt is a string, and not a list of messages")
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes for HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
 
 
 class Detokenizer:
