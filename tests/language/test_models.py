@@ -72,3 +72,12 @@ def test_the_logits_are_the_references(command, tmp_path, write, target, precisi
     assert result["text"] == model.tokenizer.decode(result["tokens"])
     expected = reference.logits(model, result["prompt_tokens"] + result["tokens"][:-1])[-4:]
     assert abs(logits - expected).max() < tolerance
+
+
+def test_logits_that_overflow_are_an_error(command, tmp_path):
+    """A GPU computes on with NaNs, where the DSP fails the run by itself."""
+    model = models.tiny(num_hidden_layers=1)
+    model.weights["model.layers.0.self_attn.v_proj.weight"] *= 1e6
+    models.write_folder(tmp_path, model)
+    finished = command("generate", tmp_path, "--prompt", "a", "--raw", "--target", "adreno")
+    assert finished.status == 1 and "logits hold a NaN" in finished.err

@@ -104,8 +104,14 @@ class Runner:
 
     def likeliest(self, count: int | None) -> tuple[np.ndarray, np.ndarray]:
         """At least so many tokens, or all, in order and with their logits."""
-        if count and count <= self._last_called.entry.outputs[_TOP_TOKENS].shape[0]:
-            return self._last_called.output(_TOP_TOKENS), self._last_called.output(_TOP_LOGITS)
+        top_logits = self._last_called.output(_TOP_LOGITS)
+        if not np.isfinite(top_logits[0]):  # Top-k takes a NaN for the largest.
+            raise Error(
+                "the model's logits hold a NaN or an infinity. Its weights are damaged, or a value "
+                "is too large for float16, which the key cache and --precision fp16 use."
+            )
+        if count and count <= len(top_logits):
+            return self._last_called.output(_TOP_TOKENS), top_logits
         logits = self.logits()
         tokens = np.argsort(-logits, kind="stable")
         return tokens, logits[tokens]
