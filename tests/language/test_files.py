@@ -59,7 +59,6 @@ def test_blocks_stand_for_the_same_weights(name):
         {"rope_scaling": YARN},
         {"rope_scaling": YARN | {"original_max_position_embeddings": 4096}, "rope_theta": 1e6},
         {"rope_scaling": LLAMA3},
-        {"partial_rotary_factor": 0.5},
     ],
 )
 def test_each_format_gives_the_references_rotation(tmp_path, settings):
@@ -76,6 +75,14 @@ def test_each_format_gives_the_references_rotation(tmp_path, settings):
         rotation = language.read(path).config.rotation
         np.testing.assert_allclose(rotation.frequencies, frequencies, 1e-6, err_msg=path.name)
         assert rotation.magnitude == pytest.approx(magnitude)
+
+
+def test_a_gguf_file_may_turn_a_part_of_each_head(tmp_path):
+    model = models.write_gguf(tmp_path / "m", with_config(partial_rotary_factor=0.5))
+    frequencies, _ = reference.rope_parameters(model.config)
+    np.testing.assert_allclose(
+        language.read(tmp_path / "m").config.rotation.frequencies, frequencies
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,6 +146,7 @@ def test_an_unknown_or_damaged_gguf_file_is_refused(refusal, tmp_path):
     [
         ({"model_type": "gemma"}, "its architecture is 'gemma'"),
         ({"hidden_act": "gelu"}, "hidden_act to 'gelu'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor to 0.5"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_scaling.type to 'dynamic'"),
         ({"rope_scaling": YARN | {"mscale": 0.7}}, "rope_scaling.mscale"),

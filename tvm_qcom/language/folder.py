@@ -154,8 +154,9 @@ def _rotation(outer: Settings, head_size: int, context: int) -> Rotation:
     values = {name: outer.get(name) for name in ("rope_theta", "partial_rotary_factor")} | given
     settings = Settings({f"{key}.{name}": value for name, value in values.items()}, f"{key}.")
     base = settings.number("rope_theta", rope.DEFAULT_BASE)
-    channels = int(head_size * settings.number("partial_rotary_factor", 1.0))
-    frequencies, magnitude = rope.frequencies(base, channels, head_size), 1.0
+    # Transformers saves this for these architectures and ignores it, where other programs obey it.
+    settings.require("partial_rotary_factor", 1)
+    frequencies, magnitude = rope.frequencies(base, head_size, head_size), 1.0
     for name in ("rope_type", "type"):
         settings.require(name, "default", "linear", "llama3", "yarn")
     scaling = settings.get("rope_type", settings.get("type", "default"))
