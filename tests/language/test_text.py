@@ -86,6 +86,12 @@ def test_llama_3_keeps_known_words_and_starts_with_one_bos():
     assert other.encode("ab", raw=True) == [1, 2]
 
 
+def test_an_ending_stops_the_text_even_if_the_file_calls_it_user_defined():
+    kinds = [TokenType.NORMAL, TokenType.USER_DEFINED, TokenType.USER_DEFINED]
+    text = read(model="gpt2", tokens=["</s>", "<|im_end|>", "<think>"], token_type=kinds)
+    assert text.stop_tokens == [1]
+
+
 def test_sentence_piece_joins_the_best_pair_first_and_falls_back_to_bytes():
     tokens, text = sentence_piece()
 

@@ -100,7 +100,7 @@ def read(values: Mapping[str, Any]) -> Text | None:
         tokenizer,
         chat_template=values.get("tokenizer.chat_template"),
         special_tokens={f"{r}_token": tokens[ids[r]] for r in ("bos", "eos") if r in ids},
-        stop_tokens=sorted(stops | {index for index in special if tokens[index] in _ENDINGS}),
+        stop_tokens=sorted(stops | {index for index in added if tokens[index] in _ENDINGS}),
         first_token=ids.get("bos") if settings.get("add_bos_token", adds_bos) else None,
     )
 
