@@ -21,9 +21,15 @@ def llama_in_blocks(folder):
 
 
 def qwen2_in_mixed_types(folder):
-    """Biases, a head of its own, and queries, keys and values of three types."""
+    """Biases, a head of its own, and queries, keys and values of three types.
+
+    The slowest pair of each head has a bias of which float16 would keep little else.
+    """
     sizes = {"hidden_size": 256, "intermediate_size": 32, "num_hidden_layers": 1}
-    model = models.tiny("qwen2", **sizes, tie_word_embeddings=False, rope_scaling=YARN)
+    rotation = {"rope_theta": 1e6, "rope_scaling": YARN}
+    model = models.tiny("qwen2", **sizes, **rotation, tie_word_embeddings=False)
+    for part, bias in (("q", 20), ("k", 200)):
+        model.weights[f"model.layers.0.self_attn.{part}_proj.bias"][31::32] = bias
     types = {"embd": "F16", "_q": "Q4_K", "_k": "Q6_K", "_v": "BF16", "^output": "Q6_K", "": "Q5_1"}
     return folder / "m", models.write_gguf(folder / "m", model, types)
 

@@ -154,7 +154,8 @@ class _Entry:
         if layer.head_norms:
             query, key = map(self._norm, (query, key), layer.head_norms)
         b.name = f"{layer.name}.rope"
-        return [*(rotary.rotate(b, heads, self.cos, self.sin) for heads in (query, key)), value]
+        query, key = (rotary.rotate(b, heads, self.cos, self.sin) for heads in (query, key))
+        return [query, b.binary("sub", key, layer.key_centre) if layer.key_centre else key, value]
 
     def _attention(self, layer: Layer, x: Tensor) -> Tensor:
         """Its result before the output's projection, as [tokens, channels of all heads]."""

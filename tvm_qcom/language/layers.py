@@ -11,7 +11,14 @@ from tvm_qcom.graph import Tensor, constant
 from tvm_qcom.graph.block_weights import BlockWeights, join_rows
 from tvm_qcom.graph.blocks import block_dense, block_gather
 from tvm_qcom.graph.builder import Builder
-from tvm_qcom.language.checkpoint import EMBEDDING, HEAD, Checkpoint, Config, Stored
+from tvm_qcom.language.checkpoint import (
+    DEFAULT_CONTEXT,
+    EMBEDDING,
+    HEAD,
+    Checkpoint,
+    Config,
+    Stored,
+)
 
 
 class Linear(NamedTuple):
@@ -51,6 +58,8 @@ class Layer(NamedTuple):
     """Of the queries, the keys and the values: one matrix for all, if they are of one type."""
     head_norms: Sequence[Tensor]
     """Those of each query and each key, in Qwen 3."""
+    key_centre: Tensor | None
+    """What to subtract from each rotated key, as [key heads, channels]."""
     attention_output: Linear
     feed_forward_norm: Tensor
     gate: Linear
@@ -93,12 +102,14 @@ def _layer(config: Config, tensors: Mapping[str, Stored], name: str) -> Layer:
     query, key, value = (_linear(tensors, f"{name}.attn_{part}") for part in "qkv")
     if config.rotation.interleaved:
         query, key = _with_pairs_in_halves(config, query), _with_pairs_in_halves(config, key)
-    head_norms = [f"{name}.attn_{part}_norm" for part in "qk"]
+    norm_names = [f"{name}.attn_{part}_norm" for part in "qk"]
+    head_norms = [_gains(tensors, norm) for norm in norm_names if f"{norm}.weight" in tensors]
     return Layer(
         name,
         _gains(tensors, f"{name}.attn_norm"),
         _joined(f"{name}.attn_qkv", [query, key, value]),
-        [_gains(tensors, norm) for norm in head_norms if f"{norm}.weight" in tensors],
+        head_norms,
+        None if head_norms else _key_centre(config, key),
         _linear(tensors, f"{name}.attn_output"),
         _gains(tensors, f"{name}.ffn_norm"),
         *(_linear(tensors, f"{name}.ffn_{part}") for part in ("gate", "up", "down")),
@@ -114,6 +125,21 @@ def _with_pairs_in_halves(config: Config, projection: Linear) -> Linear:
     order = [*range(0, turned, 2), *range(1, turned, 2), *range(turned, config.head_size)]
     rows = np.arange(projection.outputs).reshape(-1, config.head_size)
     return projection.take(rows[:, order].ravel())
+
+
+def _key_centre(config: Config, key: Linear) -> Tensor | None:
+    """The keys' bias, in the channels that RoPE turns by under a radian in a usual context.
+
+    A bias may be far larger than the differences between keys, which the cache's float16 would then
+    round away. To subtract one vector from all keys changes no softmax.
+    """
+    if key.bias is None:
+        return None
+    rotation = config.rotation
+    is_slow = np.tile(rotation.frequencies * DEFAULT_CONTEXT < 1, 2)
+    shares = np.ones(config.head_size, np.float32)
+    shares[: len(is_slow)] = is_slow * rotation.magnitude
+    return constant(f"{key.name}.centre", key.bias.reshape(-1, config.head_size) * shares)
 
 
 def _joined(name: str, parts: Sequence[Linear]) -> Sequence[Linear]:
