@@ -16,6 +16,9 @@ from tvm_qcom.tools.verify.oracle import Arrays
 
 _RANKING = ("arg_reduce", "top_k", "suppress")
 _SATURATING = ("softmax", "table_softmax", "sigmoid", "tanh", "table", *_RANKING, "tir")
+_INDEXED = (*_RANKING, "gather", "scatter", "roi_align")
+"""Casts and arithmetic on indices come before these, and do not name the layer."""
+_PLUMBING = ("reshape", "transpose", "check")
 
 
 def is_discontinuous(node: Node) -> bool:
@@ -82,8 +85,9 @@ class Layers:
         nodes = self.nodes(layer)
         if not nodes:
             return "constant"
-        main = max(nodes, key=lambda n: (n.macs, n.op not in ("reshape", "transpose", "check")))
-        return main.label or main.fn
+        main = max(nodes, key=lambda n: (n.macs, n.op in _INDEXED, n.op not in _PLUMBING))
+        name = main.label or main.fn
+        return f"arg_{name}" if name in ("max", "min") and main.op == "arg_reduce" else name
 
     def since_last_products(self, ends: Sequence[Tensor]) -> list[Tensor]:
         """The layers that lead to ``ends``, as far back as the nearest products, in order."""
