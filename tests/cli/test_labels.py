@@ -7,7 +7,7 @@ import pytest
 
 from tvm_qcom import InputError
 from tvm_qcom.artifact import Port
-from tvm_qcom.cli import predictions
+from tvm_qcom.cli import predictions, run
 from tvm_qcom.tools import labels
 
 NAMES = ["ant", "café au lait", "dog, hound"]
@@ -135,3 +135,12 @@ def test_detections_are_named_up_to_their_count_in_either_order(text):
     classes, scores = np.array([[2.0, 0, 1]]), np.array([[0.5, 0.1, 0.1]])
     for outputs in ((boxes, classes, scores, count), (scores, boxes, count, classes)):
         assert top(text, *outputs) == [{"index": 2, "label": NAMES[2], "score": 0.5}]
+
+
+def test_the_padding_of_a_detector_is_no_class_and_hides_no_range():
+    scores, classes = np.full(10, np.nan, "float32"), np.full(10, -1)
+    assert top(LINES, scores, classes) == []
+    scores[:2], classes[:2] = (0.75, 0.5), 2
+    assert top(LINES, scores, classes) == [{"index": 2, "label": "dog, hound", "share": 1}]
+    line = run._output_line(Port("y", scores.shape, "float32"), scores)
+    assert line.endswith("from 0.5 to 0.75, and 8 NaN")

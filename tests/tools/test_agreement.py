@@ -66,3 +66,11 @@ def test_what_a_cosine_hides():
     assert "error of 50%" in figures(values, values / 2).damage
     assert "vary so little" in figures(values + 100, np.full_like(values, 100)).doubt
     assert "shape differs" in figures(normal(2, 5, 4), normal(2, 6, 4)).doubt
+
+
+def test_the_padding_of_a_detector_makes_no_choice():
+    scores, boxes = -abs(normal(3, 20)), normal(3, 20, 4)
+    scores[:, 5:] = boxes[:, 5:] = np.nan
+    same = figures(scores, scores)
+    assert (same.top1_agreement, same.damage) == (1, None)
+    assert figures(boxes, -boxes).top1_agreement == 0

@@ -104,6 +104,7 @@ def _scored(index: int, names: Names, score: float) -> Prediction:
 
 
 def _largest_shares(classes: np.ndarray, names: Names) -> list[Prediction]:
+    classes = classes[classes >= 0]  # A detector's padding is -1.
     found, counts = np.unique(classes, return_counts=True)
     shares = [(int(found[i]), counts[i] / classes.size) for i in np.argsort(-counts, kind="stable")]
     return [

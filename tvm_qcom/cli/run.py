@@ -124,7 +124,11 @@ def _output_line(port: Any, array: np.ndarray) -> str:
     if array.size <= 8:
         values = np.array2string(array.ravel(), precision=5)
     else:
-        values = f"from {array.min():.5g} to {array.max():.5g}"
+        numbers = array[~np.isnan(array)]  # A detector's padding is NaN.
+        parts = [f"from {numbers.min():.5g} to {numbers.max():.5g}"] if numbers.size else []
+        if nans := array.size - numbers.size:
+            parts.append(f"{nans:,} NaN")
+        values = ", and ".join(parts)
     return f"Output  {port.name}: {samples.describe(port)}, {values}"
 
 

@@ -59,6 +59,12 @@ def class_axis(shape: Sequence[int]) -> int | None:
     return next((axis for axis in reversed(axes) if shape[axis] > 1), None)
 
 
+def _nan_last(scores: np.ndarray) -> np.ndarray:
+    """With a value below all others in place of each NaN."""
+    is_nan = np.isnan(scores)
+    return np.where(is_nan, scores[~is_nan].min(initial=0) - 1, scores)
+
+
 class _Choices:
     """Counts how often two tensors of scores, or of indices, pick the same class."""
 
@@ -72,9 +78,11 @@ class _Choices:
             self.are_indices = True
             missed = expected != actual
         elif (axis := class_axis(expected.shape)) is not None and expected.size:
-            scores = np.nan_to_num(expected).astype("float64")
-            chosen = np.take_along_axis(scores, actual.argmax(axis, keepdims=True), axis)
-            lost = scores.max(axis, keepdims=True) - chosen
+            # A detector's padding is NaN. It never wins, and where both have only that, none picks.
+            scores = np.nan_to_num(_nan_last(expected)).astype("float64")
+            chosen = np.take_along_axis(scores, _nan_last(actual).argmax(axis, keepdims=True), axis)
+            picks = ~(np.isnan(expected) & np.isnan(actual)).all(axis, keepdims=True)
+            lost = (scores.max(axis, keepdims=True) - chosen)[picks]
             missed = lost > 0  # Where the reference has a tie, either of its winners will do.
             self._lost += float(lost.sum())
             # The deviation of the upper half of the scores, since a mask may have lowered others.
