@@ -156,6 +156,7 @@ def test_weights_that_one_entry_needs_in_float32_have_no_copy_in_halves(target):
     assert apart >= 64 * 128 * 2 > together
 
 
+@pytest.mark.usefixtures("without_the_narrow_family")
 def test_weights_with_no_packing_in_common_are_listed_in_the_notes():
     """Merged pixels have their filters side by side, a stride apart."""
     graphs = [conv([(3, 40)], 8, 4, strides=(1, step), **PADDED)[0] for step in (1, 2)]
