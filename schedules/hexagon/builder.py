@@ -32,6 +32,8 @@ Expr = Any
 VECTOR = 128
 STACK_ALIGNMENT = 16
 """TVM gives a buffer on the stack no more."""
+USUAL_TURNS = "tvm_qcom.usual_turns"
+"""A loop's annotation, which has no effect on its code."""
 
 _MOST_EXPANDED = 24
 _MOST_FILLED_INLINE = 32
@@ -123,14 +125,18 @@ class Builder:
         self.emit(wrap(body))
 
     @contextlib.contextmanager
-    def loop(self, count: Expr, start: Expr = 0) -> Iterator[Expr]:
-        """Run the body for ``count`` values from ``start``. It is not unrolled."""
+    def loop(self, count: Expr, start: Expr = 0, *, usual: int | None = None) -> Iterator[Expr]:
+        """Run the body for ``count`` values from ``start``. It is not unrolled.
+
+        If the count comes from a table, its ``usual`` value lets the report estimate the packets.
+        """
         if isinstance(count, int) and count == 1:
             yield start
             return
         index = tirx.Var("i", "int32")
         bounds = _expr(0), self.let(_expr(count))
-        with self._nested(lambda body: tirx.For(index, *bounds, tirx.ForKind.SERIAL, body)):
+        serial, notes = tirx.ForKind.SERIAL, {} if usual is None else {USUAL_TURNS: usual}
+        with self._nested(lambda body: tirx.For(index, *bounds, serial, body, annotations=notes)):
             yield index if isinstance(start, int) and start == 0 else self.let(index + start)
 
     @contextlib.contextmanager

@@ -56,6 +56,9 @@ class NarrowSpec(NamedTuple):
     reads: Reads
     tasks: int
     packets: int
+    usual_tiles: int
+    usual_runs: int
+    """Those of an average task, for the report."""
     row_lanes: int
     tile: int
     blocks: int
@@ -134,7 +137,7 @@ class _Kernel:
             ahead = [
                 b.cell(entry) for entry in self._row(operands.tiles, own.first_tile, _TILE_FIELDS)
             ]
-            with b.loop(own.tiles, own.first_tile) as tile:
+            with b.loop(own.tiles, own.first_tile, usual=spec.usual_tiles) as tile:
                 b.set_barrier(tile)
                 self._tile(*(cell.get() for cell in ahead))
                 following = self._row(operands.tiles, tile + 1, _TILE_FIELDS)
@@ -152,7 +155,7 @@ class _Kernel:
             (vector,) = self._row(operands.borders, row, 1)
             strands.fill_border(b, spec, self.scratch, vector, border)
         transposer = Transposer(b, spec.words, operands.dealing)
-        with b.loop(header.runs, header.first_run) as row:
+        with b.loop(header.runs, header.first_run, usual=self.spec.usual_runs) as row:
             run = Run(*self._row(operands.runs, row, len(Run._fields)))
             strands.copy_run(b, spec, (operands.source, self.scratch), run, border, transposer)
 

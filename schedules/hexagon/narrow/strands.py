@@ -45,6 +45,8 @@ class StrandSpec(NamedTuple):
     """How much of a row's last lane is pixels."""
     whole_vectors: int | None
     """Those of every run, if they are equal and so few that a run needs no loop."""
+    usual_vectors: int
+    """Those of an average run, for the report."""
     source_unit: int
     place_unit: int
     """Each is a vector if all offsets are aligned, and otherwise a byte."""
@@ -97,7 +99,7 @@ def copy_run(
     # Short lanes are copied several vectors at a time, so that a turn's start and end count less.
     unroll = max(_LEAST_IN_A_TURN // spec.words, 1)
     turns, rest = b.divmod(run.whole_vectors, unroll)
-    with b.loop(turns) as turn:
+    with b.loop(turns, usual=spec.usual_vectors // unroll) as turn:
         vectors = [turn * unroll + i for i in range(unroll)]
         for vector, values in zip(vectors, list(map(dealt, vectors)), strict=True):
             store(vector, values)

@@ -54,6 +54,17 @@ def test_an_op_near_the_limit_is_not_listed_and_its_estimate_is_close(tmp_path):
     assert 0.5 < op["estimated_thread_packets"] / op["longest_thread_packets"] < 2
 
 
+def test_a_kernel_that_follows_tables_is_estimated_and_listed_for_its_short_sums():
+    net = Net()
+    x = net.DequantizeLinear(net.input(1, 1, 256, 256, dtype="uint8"), 0.1)
+    y = net.Conv(x, net.DequantizeLinear(net.random(4, 1, 1, 1, dtype="int8"), 0.01))
+    net.QuantizeLinear(y, 0.1, np.uint8(128))
+    op = product_of(dsp.trace(from_onnx(net.model())).report)
+    assert op["schedule"] == "conv_narrow_vrmpy"
+    assert 0.5 < op["estimated_thread_packets"] / op["longest_thread_packets"] < 2
+    assert "sums only 1 product" in op["reason"]
+
+
 def sixteen_bits(net, x):
     return net.DequantizeLinear(x, 1e-4, np.uint16(30_000))
 

@@ -56,7 +56,8 @@ class _Operation(NamedTuple):
 def order(body: Any) -> Any:
     """The same statements, with each run between two barriers in the order of its packets."""
     if isinstance(body, tirx.For):
-        return tirx.For(body.loop_var, body.min, body.extent, body.kind, order(body.body))
+        head = body.loop_var, body.min, body.extent, body.kind
+        return tirx.For(*head, order(body.body), annotations=body.annotations)
     if isinstance(body, tirx.IfThenElse):
         other = None if body.else_case is None else order(body.else_case)
         return tirx.IfThenElse(body.condition, order(body.then_case), other)

@@ -1,8 +1,9 @@
 """Counts from a kernel's TIR about how many packets it runs, so that a report needs no run.
 
 A loop's body is counted once, at its middle turn, and multiplied by its turns. What depends on the
-data is taken at its cheapest: such a loop has one turn, and such a branch goes the shorter way. All
-packets are taken to be full, so the count is usually below the emulator's.
+data is taken at its cheapest: such a loop has one turn, unless it says how many are usual, and such
+a branch goes the shorter way. All packets are taken to be full, so the count is usually below the
+emulator's.
 """
 
 import operator
@@ -15,7 +16,7 @@ from tvm import tirx
 
 from tvm_qcom.compiler.codegen.hexagon.packets import instruction_of
 from tvm_qcom.graph.nests import Load, found_in, operands
-from tvm_qcom.schedules.hexagon.builder import VECTOR
+from tvm_qcom.schedules.hexagon.builder import USUAL_TURNS, VECTOR
 from tvm_qcom.schedules.hexagon.instructions import PACKET, Resources, Unit
 from tvm_qcom.schedules.sizes import ceil_div
 
@@ -113,7 +114,7 @@ class _Walk:
     def enter(self, loop: Any) -> int:
         """Go to the middle turn of a loop, and give the number of its turns."""
         extent = self.number(loop.extent)
-        turns = 1 if extent is None else max(extent, 0)
+        turns = int(loop.annotations.get(USUAL_TURNS, 1)) if extent is None else max(extent, 0)
         self.values[loop.loop_var] = (self.number(loop.min) or 0) + (turns - 1) // 2
         if loop.kind == tirx.ForKind.PARALLEL:
             self.most_parallel_turns = max(self.most_parallel_turns, turns)
