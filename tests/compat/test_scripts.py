@@ -25,7 +25,7 @@ from tvm.relay.testing.init import Xavier
 from tvm.runtime.vm import VirtualMachine
 
 import tvm_qcom
-from tests.helpers import tflite_models
+from tests.helpers import language_models, tflite_models
 from tests.helpers.needs import model_path, need_program
 
 RNG = np.random.default_rng(0)
@@ -369,6 +369,8 @@ def test_the_manuals_examples_run(page, hexagon_session):
     model = tflite_models.Model()
     model.output(model.op("NEG", [model.input([2], "float32")], model.tensor([2], "float32")))
     model.save(Path("mobilenet.tflite"))
+    blocks = {"token_embd": "Q8_0", "": "Q4_0"}
+    language_models.write_gguf(Path("smollm2.gguf"), language_models.tiny(), blocks)
     names = {"image": np.float32([3, -4])}
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), names)
     assert names["scores"].tolist() == [-3, 4] and list(Path().glob("*.so"))
