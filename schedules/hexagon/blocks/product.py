@@ -1,6 +1,6 @@
 """The kernel of a product with block-quantized weights.
 
-Layout: the weights are the strips of ``form``, and the inputs the those of ``record``.
+Layout: the weights are the strips of ``form``, and the inputs the rows of ``record``.
 
 Register tile: a few rows by a few strips, with a 32-bit total for each row and chunk. Rows share
 the loads and the unpacking of the weights, and strips the loads of the inputs. Either frees slots
