@@ -311,6 +311,7 @@ class Builder:
         value = self.let(intrinsic(name, *args))
         # TVM's analyzer expands each variable into its definition, which takes exponential time
         # on a long chain. It stops at a cell, so a value with a large expansion goes through one.
+        # An ordered kernel gets its cells later, from ``codegen.hexagon.cells``.
         size = 1 + sum(self._expanded[id(arg)][1] for arg in args if id(arg) in self._expanded)
         if size > _MOST_EXPANDED and not self._ordered and instruction.result != MASK:
             return self.cell(value).get()

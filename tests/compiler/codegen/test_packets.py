@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from tvm import tirx
 
-from tvm_qcom.compiler.codegen.hexagon import packets
+from tvm_qcom.compiler.codegen.hexagon import lowering, packets
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder
 
 UNKNOWN_EFFECTS = [
@@ -151,3 +151,13 @@ def test_a_load_fills_the_wait_for_another_unless_an_unknown_effect_is_between(e
     positions = new_positions(b.finish().body)
     first_shift, second_load = positions[1], positions[4 if effect else 3]
     assert (second_load < first_shift) == (effect is None)
+
+
+def test_a_long_chain_of_vectors_is_lowered_without_being_expanded():
+    b = Builder(ordered=True)
+    source, result = b.buffers("source", "result")
+    older, newer = b.load(source, 0), b.load(source, VECTOR)
+    for _ in range(100):  # Written out, the last sum would have over 10**20 terms.
+        older, newer = newer, b.vaddw(older, newer)
+    b.store(result, 0, newer)
+    assert lowering.to_llvm(b.finish(), 68).count("call <32 x i32> @llvm.hexagon.V6.vaddw") == 100

@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from tvm_qcom.artifact.hexagon import ALIGNMENT
-from tvm_qcom.compiler.codegen.hexagon import packets, tally
+from tvm_qcom.compiler.codegen.hexagon import cells, packets, tally
 from tvm_qcom.schedules.hexagon import inline_assembly, tensorized
 from tvm_qcom.targets.features import Feature, features_of, first_version, instruction_set
 
@@ -68,6 +68,8 @@ def lower(func: Any, version: int) -> Lowered:
         elif func.attrs["ordered"]:
             func = func.with_body(packets.order(func.body))
         counted = tally.count(func)
+        if from_builder and func.attrs["ordered"]:  # ``Builder`` has given the others their cells.
+            func = func.with_body(cells.pass_vectors(func.body))
         module = tvm.IRModule({SYMBOL: _with_calling_convention(func, scratch, from_builder)})
         if not from_builder:
             module = tirx.transform.LowerTVMBuiltin()(module)
