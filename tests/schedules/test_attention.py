@@ -64,6 +64,7 @@ def test_a_cache_is_filled_by_one_entry_and_extended_by_another(target):
 KERNEL_CASES = [
     Case(37, 70, 40, 33, (2, 2), 2, mask=(2, 1, 1, 70)),
     Case(1, 75, 72, 64, (3, 3)),
+    Case(9, 9, 16, 16, guard="nan"),  # Each product is a single register tile.
     Case(1, 200, 64, 64, (6, 2), 2, "float16", (1, 6, 1, 200), [64, 150]),
     Case(5, 128, 64, 40, (4, 2), dtype="float16", position=62, causal=True, transposed=True),
     Case(9, 136, 25, 80, (4, 2), 2, "float16", position=[127, 58], causal=True),

@@ -149,7 +149,9 @@ class FloatTask:
             column, row = b.let(tirx.min(i * shape.columns, last)), j * shape.rows
             with b.when(i + 1 < tiles):
                 self._fetch(matrix, 0, column + shape.columns, shape.columns)
-            sums = self._zeros(shape.rows * shape.columns * spec.parts, tile.head + i + j)
+            # With one tile each, both products would share their zeros but for ``result``.
+            counter = tile.head + i + j + result
+            sums = self._zeros(shape.rows * shape.columns * spec.parts, counter)
             self._accumulate(sums, source, matrix, row, column, shape)
             totals = iter(sums)
             for r in range(shape.rows):
