@@ -77,11 +77,9 @@ def with_pool(conv: Node, pool: Node) -> Node | None:
     before: max_pool2d(conv2d(x, w, bias), window=2, strides=2)
     after:  conv2d(x, w, bias), with ``pool=(2, 2)``
     """
-    if (
-        (conv.op, pool.op) != ("conv2d", "max_pool2d")
-        or _has_absorbed(conv)
-        or conv.fusion.absorbed_table
-    ):
+    if (conv.op, pool.op) != ("conv2d", "max_pool2d") or _has_absorbed(conv):
+        return None
+    if conv.fusion.absorbed_table:  # The greatest sum need not have the greatest entry.
         return None
     attrs, before, after = pool.attrs_as(PoolAttrs), conv.output, pool.output
     window = attrs.window

@@ -108,8 +108,10 @@ class Depthwise(HexagonFamily[Knobs]):
         if filters.is_cut:
             shape = long_rows.Cut.of(shape, pitch, target.hvx_units).shape
         spans = ceil_div(shape.output_size[1], pixels_per_span(pitch))
-        most = min(_MOST_PRODUCTS_IN_A_TILE // filters.products, _MOST_SPANS)
-        most = min(spans, _MOST_LOOPED_SPANS if filters.products > MOST_UNROLLED else most)
+        if filters.products > MOST_UNROLLED:
+            most = min(spans, _MOST_LOOPED_SPANS)
+        else:
+            most = min(spans, _MOST_SPANS, _MOST_PRODUCTS_IN_A_TILE // filters.products)
         tiles = sorted(
             range(most, 0, -1), key=lambda tile: ceil_div(spans, tile) * (tile + _TILE_START_SPANS)
         )

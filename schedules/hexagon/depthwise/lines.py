@@ -85,10 +85,8 @@ def _copy(
         passes, vectors, chunks = spec.blocks, 1, VECTOR_CHUNKS
     lengths = range(1, max(_MOST_VECTORS_IN_A_TURN // vectors, 1) + 1)
     turn_spans = min(lengths, key=lambda n: ceil_div(spans, n) * (n * vectors + _TURN_VECTORS))
-    turns, skews = (
-        ceil_div(spans, turn_spans),
-        spec.segments.skews if spec.segments else (0,) * QUAD,
-    )
+    turns = ceil_div(spans, turn_spans)
+    skews = spec.segments.skews if spec.segments else (0,) * QUAD
 
     with b.loop(passes) as first_vector, b.loop(turns) as turn:
         first = b.let(tirx.min(turn * turn_spans, spans - turn_spans))  # The last steps back.

@@ -168,10 +168,11 @@ def _forms(node: Node, source: Padded, pitch: int, pieces: int, threads: int) ->
     # The lanes of a row of the output, and whether tiles are flat. A 1x1 layer may run in bands,
     # whose layout is the usual one.
     usual_lanes = usual.items // (shape.images * bundles.height * bundles.pixels * pitch)
-    ways, flat_lanes = [(usual_lanes, False)], flat_row_lanes(bundles)
-    if bundles.height > 1:
-        ways += [(usual_lanes, True)] if usual_lanes >= bundles.data_lanes else []
-        ways += [] if shape.is_pointwise else [(flat_lanes, True)]
+    ways = [(usual_lanes, False)]
+    if bundles.height > 1 and usual_lanes >= bundles.data_lanes:
+        ways.append((usual_lanes, True))
+    if bundles.height > 1 and not shape.is_pointwise:
+        ways.append((flat_row_lanes(bundles), True))
 
     sums_of_word = bundles.word_sums * min(math.prod(shape.pool), 2)  # A pool keeps its greatest.
     most_words = min(len(bundles.live_words), _ACCUMULATORS // sums_of_word)

@@ -28,6 +28,7 @@ from tvm_qcom.schedules.sizes import round_up
 
 _INT32 = 4
 _TILE_FIELDS = 3
+"""In a row of ``tasks.Tables.tiles``."""
 _MOST_HELD_WORDS = 8
 """More finished words than this wait in scratch memory, and not in registers."""
 
@@ -134,9 +135,8 @@ class _Kernel:
             own = header(task)
             self._fill_strands(own)
             # Each tile reads the next one's row, so that its own first packets can load inputs.
-            ahead = [
-                b.cell(entry) for entry in self._row(operands.tiles, own.first_tile, _TILE_FIELDS)
-            ]
+            first = self._row(operands.tiles, own.first_tile, _TILE_FIELDS)
+            ahead = [b.cell(entry) for entry in first]
             with b.loop(own.tiles, own.first_tile, usual=spec.usual_tiles) as tile:
                 b.set_barrier(tile)
                 self._tile(*(cell.get() for cell in ahead))

@@ -26,6 +26,7 @@ def lower(node: Node, form: Form, program: HexagonProgram) -> None:
     source = program.read(x, form.source)
     source_row_bytes = form.source.items // (bundles.shape.images * bundles.shape.size[0])
     tables = tasks.tables(division, source_row_bytes)
+    # A run's two offsets count vectors where they can, so that TVM sees them to be aligned.
     units = [VECTOR if not (offsets % VECTOR).any() else 1 for offsets in tables.runs.T[:2]]
     tables.runs[:, :2] //= units
 
@@ -40,8 +41,9 @@ def lower(node: Node, form: Form, program: HexagonProgram) -> None:
     own_bias = 0 if node.fusion.join else overflow.limited_bias(node)  # A join adds it later.
     bias = own_bias - zero_point * centred.sum((1, 2, 3))
 
-    live, (shortest, *others) = bundles.live_words, np.unique(tables.runs[:, 2]).tolist()
-    is_unrolled = not others and (shortest + 1) * bundles.input_words <= strands.MOST_UNROLLED
+    shortest, *longer = np.unique(strands.Run(*tables.runs.T).whole_vectors).tolist()
+    is_unrolled = not longer and (shortest + 1) * bundles.input_words <= strands.MOST_UNROLLED
+    live = bundles.live_words
     spec = NarrowSpec(
         strands=StrandSpec(
             signed=x.dtype == "int8",

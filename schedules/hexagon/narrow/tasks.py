@@ -24,7 +24,7 @@ from tvm_qcom.schedules.hexagon.narrow.strands import Run
 from tvm_qcom.schedules.sizes import ceil_div, round_up
 
 _SCRATCH_BYTES = 48 << 10
-"""What a task's strands should take. It is as much as the lines of a depthwise layer take."""
+"""What a task's strands should take. It is about what the lines of a depthwise layer take."""
 _ROWS_PER_HALO_ROW = 3
 """A wide image is cut into columns, until bands have so many rows for each that they share."""
 
