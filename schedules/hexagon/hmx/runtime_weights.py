@@ -4,6 +4,8 @@ HVX's own packing already has the order of the unit's blocks, and folds the inpu
 the bias. But its weights are unsigned. So a second kernel takes 128 off them, and puts each chunk's
 blocks and tables together. The rest of the zero point, if any, is a factor of the inputs' sum. The
 unit computes that too, with further blocks in which every weight is that rest.
+
+A constant with several matrices goes through the same two steps at compile time.
 """
 
 from collections.abc import Sequence
@@ -15,7 +17,11 @@ from tvm import tirx
 from tvm_qcom.graph import Node, overflow
 from tvm_qcom.graph.fixed_point import limits
 from tvm_qcom.schedules.hexagon.builder import VECTOR, Builder
-from tvm_qcom.schedules.hexagon.conv.special.runtime_weights import PackSpec, pack_weights
+from tvm_qcom.schedules.hexagon.conv.special.runtime_weights import (
+    PackSpec,
+    pack_constant,
+    pack_weights,
+)
 from tvm_qcom.schedules.hexagon.hmx import readout
 from tvm_qcom.schedules.hexagon.hmx.program import MatrixProgram
 from tvm_qcom.schedules.hexagon.hmx.sheets import SIGN_BIT, unsigned_offset
@@ -26,6 +32,7 @@ from tvm_qcom.schedules.hexagon.matrix_unit import (
     BLOCK_BYTES,
     PLANES,
     TABLE_BYTES,
+    table,
 )
 from tvm_qcom.schedules.hexagon.matrix_unit import pack_weights as pack_block
 from tvm_qcom.schedules.program import Buffer, Kernel
@@ -83,21 +90,25 @@ class RunTimeWeights:
             bias_offset=zero_point * shape.channels * (w.zero_point + unsigned_offset(w)),
             bias_limits=None,
         )
-        all_chunks = shape.matrices * windows.chunks
         blocks = ceil_div(shape.channels, CHUNK)
         spec = self._spec = ArrangeSpec(
             shape.matrices, windows.chunks, blocks, row_bytes // CHUNK, sum_factors(node)
         )
-        self._arranged = program.workspace(all_chunks * spec.chunk_blocks * BLOCK_BYTES)
-        packed = program.workspace(all_chunks * CHUNK * row_bytes), Buffer(all_chunks * VECTOR)
-        starts = program.constant(self.readout.tables[:, 0, CHUNK:])
-        reads = program.read(w, Padded(w.shape)), starts, program.constant(is_weight)
-        program.launch(Kernel(pack_weights, packing), reads, packed)
-
+        starts = self.readout.tables[:, 0, CHUNK:]
         by_input = is_weight[: blocks * CHUNK].reshape(blocks, CHUNK, 1)
-        masks = program.constant(pack_block(by_input.repeat(CHUNK, axis=2)))
-        program.launch(Kernel(arrange_weights, spec), [*packed, masks], [self._arranged])
-        program.mark_ready(self._arranged)
+        masks = pack_block(by_input.repeat(CHUNK, axis=2))
+        if w.data is not None:
+            unsigned, biases = pack_constant(packing, w.data, starts, is_weight)
+            self._arranged = program.constant(_arrange_constant(spec, unsigned, biases, masks))
+        else:
+            all_chunks = shape.matrices * windows.chunks
+            self._arranged = program.workspace(all_chunks * spec.chunk_blocks * BLOCK_BYTES)
+            packed = program.workspace(all_chunks * CHUNK * row_bytes), Buffer(all_chunks * VECTOR)
+            reads = [program.read(w, Padded(w.shape)), *map(program.constant, (starts, is_weight))]
+            program.launch(Kernel(pack_weights, packing), reads, packed)
+            reads = [*packed, program.constant(masks)]
+            program.launch(Kernel(arrange_weights, spec), reads, [self._arranged])
+            program.mark_ready(self._arranged)
         copies = np.tile(np.arange(blocks), 1 + len(spec.factors))
         self.taps: Sequence[Taps] = [Taps(np.zeros_like(copies), copies)] * windows.chunks
 
@@ -110,6 +121,20 @@ class RunTimeWeights:
         weights = range(0, nbytes, chunk_bytes)
         tables = range(chunk_bytes - BLOCK_BYTES, nbytes, chunk_bytes)
         return Slab(Buffer(nbytes, within=(self._arranged, start)), weights, tables)
+
+
+def _arrange_constant(
+    spec: ArrangeSpec, unsigned: np.ndarray, starts: np.ndarray, masks: np.ndarray
+) -> np.ndarray:
+    """What ``arrange_weights`` would write for these operands."""
+    chunks = spec.matrices * spec.chunks
+    own = unsigned.reshape(chunks, spec.packed_blocks, BLOCK_BYTES)[:, : spec.blocks]
+    factors = np.array(spec.factors, np.int8).view(np.uint8)
+    sets = [own ^ np.uint8(SIGN_BIT), *(np.full_like(own, factor) for factor in factors)]
+    tables = table(np.array(PLANES)[:, None], starts.reshape(chunks, 1, CHUNK))
+    last = np.zeros((chunks, 1, BLOCK_BYTES), np.uint8)
+    last[:, 0, : len(PLANES) * TABLE_BYTES] = tables.reshape(chunks, -1).view(np.uint8)
+    return np.concatenate([*(blocks & masks for blocks in sets), last], axis=1)
 
 
 def arrange_weights(spec: ArrangeSpec) -> tirx.PrimFunc:

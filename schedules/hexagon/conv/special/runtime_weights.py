@@ -3,6 +3,9 @@
 A vector of the source has 32 words of one output channel, and a packed vector has one word of 32
 channels. So the kernel transposes squares of 32 by 32 words, with five rounds of shuffles: three
 on 8 vectors at a time, and after a pass through scratch memory, two on 4 at a time.
+
+A constant with several matrices, such as the keys of several heads, also gets this form, but at
+compile time.
 """
 
 from collections.abc import Sequence
@@ -44,7 +47,7 @@ class PackSpec(NamedTuple):
 
 
 def pack(program: HexagonProgram, node: Node, blocking: Blocking, tap_bytes: int) -> Packed:
-    """Launch the packing, for a kernel that reads ``tap_bytes`` channels of each tap."""
+    """Pack for a kernel that reads ``tap_bytes`` channels of each tap."""
     (x, w), shape, lanes = node.inputs[:2], Geometry.of(node), blocking.channels.size
     row_bytes = shape.taps * tap_bytes
     is_weight = np.tile(np.arange(tap_bytes) < shape.channels, shape.taps)
@@ -63,10 +66,14 @@ def pack(program: HexagonProgram, node: Node, blocking: Blocking, tap_bytes: int
         bias_offset=x.zero_point * shape.depth * input_sum_factor(w),
         bias_limits=bias_limits,
     )
-    packed = Buffer(shape.matrices * lanes * mask.size), Buffer(shape.matrices * lanes * 4)
-    reads = [program.read(w, Padded((*w.shape[:-1], tap_bytes))), bias, program.constant(mask)]
-    program.launch(Kernel(pack_weights, spec), reads, packed)
-    return Packed(*packed, block_words=mask.size // WORD)
+    source = program.read(w, Padded((*w.shape[:-1], tap_bytes)))
+    if source.data is not None and bias.data is not None:
+        weights, biases = map(program.constant, pack_constant(spec, source.data, bias.data, mask))
+    else:
+        weights, biases = (Buffer(shape.matrices * lanes * size) for size in (mask.size, WORD))
+        reads = [source, bias, program.constant(mask)]
+        program.launch(Kernel(pack_weights, spec), reads, [weights, biases])
+    return Packed(weights, biases, block_words=mask.size // WORD)
 
 
 def _read_bias(
@@ -81,6 +88,20 @@ def _read_bias(
         return program.constant(layout.arrange(overflow.limited_bias(node).astype(np.int32))), None
     low, high = overflow.bias_limits(node)
     return program.read(bias, layout), (int(low), int(high)) if node.output.quant else None
+
+
+def pack_constant(
+    spec: PackSpec, weights: np.ndarray, bias: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What ``pack_weights`` would write for these operands."""
+    rows = weights.reshape(spec.matrices, spec.outputs, spec.row_bytes).view(np.uint8)
+    rows = rows ^ np.uint8(0x80 if spec.signed else 0)
+    rows = np.pad(rows, ((0, 0), (0, 0), (0, mask.size - spec.row_bytes))) & mask
+    lanes = spec.chunks * CHUNK
+    rows = rows.take(np.arange(spec.blocks * lanes), axis=1, mode="clip")
+    biases = bias.ravel() - spec.input_zero_point * rows.sum(2, np.int64) + spec.bias_offset
+    words = rows.reshape(spec.matrices * spec.blocks, lanes, -1, WORD)
+    return words.swapaxes(1, 2), biases.astype(np.int32)
 
 
 def pack_weights(spec: PackSpec) -> tirx.PrimFunc:
