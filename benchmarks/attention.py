@@ -12,7 +12,7 @@ from tables import row, table
 
 import tvm_qcom
 from tests.helpers import dsp
-from tests.helpers.attention import cached_entry, in_int8
+from tests.helpers.attention import cached_entry, in_integers
 from tvm_qcom.device.network import Network
 from tvm_qcom.graph import Graph, Tensor
 from tvm_qcom.graph.attention import attend
@@ -55,11 +55,12 @@ def main() -> None:
             count = packets(remote, graph, position)
             row(name, f"{count:,}", f"{pairs * 2 * DEPTH / count:.1f}")
 
-    graph = in_int8(np.random.default_rng(0), (6,), 576, 576, DEPTH, (576,))
-    report = dsp.trace(graph).report
-    sizes = graph.nodes[0].output.nbytes, report["dram_bytes"]
-    table("8-bit attention", "Packets", "Scores", "DRAM traffic")
-    row("6 heads, 576 tokens", f"{report['packets']:,}", *(f"{n / 2**20:.1f} MiB" for n in sizes))
+    table("6 heads, 576 tokens", "Packets", "Scores", "DRAM traffic")
+    for dtype in ("int8", "int16"):
+        graph = in_integers(np.random.default_rng(0), (6,), 576, 576, DEPTH, (576,), dtype)
+        report = dsp.trace(graph).report
+        sizes = graph.nodes[0].output.nbytes, report["dram_bytes"]
+        row(dtype, f"{report['packets']:,}", *(f"{n / 2**20:.1f} MiB" for n in sizes))
 
 
 if __name__ == "__main__":

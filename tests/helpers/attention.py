@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tvm_qcom.compiler.frontend.tflite import lookups
 from tvm_qcom.graph import Graph, Quant, State, Tensor
 from tvm_qcom.graph.attention import Cache, attend, attend_cached, cache_shapes
 from tvm_qcom.graph.builder import Builder
@@ -102,19 +103,34 @@ def cached_entry(tokens, capacity, heads=(9, 3), depth=64):
     return Graph([*new, position, *cache], outputs, b.nodes, states=states)
 
 
-def in_int8(rng, leading, queries, keys, depth, mask_shape, *, constant_mask=False):
-    """With LiteRT's softmax, whose fixed-point arithmetic is defined to the bit."""
-    b = Builder("attention")
+def in_integers(rng, leading, queries, keys, depth, mask_shape, dtype="int8", constants=()):
+    """With LiteRT's softmax, whose fixed-point arithmetic is defined to the bit.
+
+    ``constants`` names those of the keys, the values and the mask that are no inputs.
+    """
+    b, least = Builder("attention"), np.iinfo(dtype).min
 
     def levels(shape, scale, zero_point=3):
-        return b.tensor(shape, "int8", Quant((scale,), (zero_point,)))
+        """The scale is that of 8 bits, and more bits divide it."""
+        return b.tensor(shape, dtype, Quant((scale * -128 / least,), (zero_point,)))
 
     inputs = [levels((*leading, length, depth), 0.02) for length in (queries, keys, keys)]
     shape, mask = (*leading, queries, keys), levels(mask_shape, 0.05)
-    if constant_mask:
-        mask.data = rng.integers(-128, 128, mask_shape, "int8")
+    for name, x in {"keys": inputs[1], "values": inputs[2], "mask": mask}.items():
+        if name in constants:
+            x.data = rng.integers(least, -least, x.shape, dtype)
     scores = b.emit("batch_matmul", inputs[:2], levels(shape, 0.02 * depth**0.5), transpose_b=True)
     masked = b.emit("add", [scores, mask], levels(shape, 0.25))
-    weights = b.emit("softmax", [masked], levels(shape, 1 / 256, -128))
+    if dtype == "int8":
+        weights = b.emit("softmax", [masked], levels(shape, 1 / 256, -128))
+    else:
+        weights = b.emit(
+            "table_softmax",
+            [masked],
+            levels(shape, 1 / 128, 0),
+            powers=lookups.interpolated(np.exp, -10, 0, 2**-15, np.float64),
+            inverses=lookups.interpolated(lambda x: 1 / (1 + x), 0, 1, 2**-15, np.float64),
+            positions_per_level=masked.scale * 65535 / 10,
+        )
     y = b.emit("batch_matmul", [weights, inputs[2]], levels(inputs[0].shape, 0.02))
-    return Graph(inputs if constant_mask else [*inputs, mask], [y], b.nodes)
+    return Graph([x for x in (*inputs, mask) if x.data is None], [y], b.nodes)

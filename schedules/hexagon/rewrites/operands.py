@@ -26,14 +26,14 @@ from tvm_qcom.schedules.hexagon.layout import small_pitch
 
 
 def shape_operands(graph: Graph) -> Graph:
-    nodes = []
+    nodes, transposed = [], dict[Tensor, Tensor]()
     for node in graph.nodes:
         b = Builder(node.name)
         if is_pairwise(node):
             shape = node.output.shape
             node = replace(node, inputs=[_operand(b, t, shape) for t in node.inputs])
         elif node.op == "batch_matmul" and multiplies_bytes(node):
-            node = _matmul(b, node)
+            node = _matmul(b, node, transposed)
         elif node.op == "conv2d" and is_depthwise(node):
             node = _without_multiplier(b, node)
         nodes += [*b.nodes, *(_along_a_row(node) if _runs_down_a_column(node) else [node])]
@@ -54,11 +54,14 @@ def _broadcast(b: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return output
 
 
-def _matmul(b: Builder, node: Node) -> Node:
+def _matmul(b: Builder, node: Node, transposed: dict[Tensor, Tensor]) -> Node:
+    """``transposed`` has the earlier transposes: two products read each plane of a 16-bit one."""
     (first, second), batch = node.inputs, node.output.shape[:-2]
     if not node.attrs_as(MatmulAttrs).transpose_b:
         rank = len(second.shape)
-        second = b.transpose(second, (*range(rank - 2), rank - 1, rank - 2))
+        if second not in transposed:
+            transposed[second] = b.transpose(second, (*range(rank - 2), rank - 1, rank - 2))
+        second = transposed[second]
     if math.prod(second.shape[:-2]) > 1:
         first, second = (_broadcast(b, t, batch + t.shape[-2:]) for t in (first, second))
     return replace(node, inputs=[first, second]).with_attrs(transpose_b=True)

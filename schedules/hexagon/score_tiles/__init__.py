@@ -1,4 +1,4 @@
-"""Runs 8-bit attention a tile of its scores at a time, so that they stay on the chip.
+"""Runs quantized attention a tile of its scores at a time, so that they stay on the chip.
 
 before: scores(all heads), softmax(all heads), weighted sums(all heads)
 after:  scores(head 0), softmax(head 0), weighted sums(head 0), scores(head 1), ...
@@ -15,6 +15,7 @@ import numpy as np
 
 from tvm_qcom.graph import Graph, Node, Tensor
 from tvm_qcom.schedules.hexagon import moves
+from tvm_qcom.schedules.hexagon.adaptable import dependable_vtcm
 from tvm_qcom.schedules.hexagon.builder import VECTOR
 from tvm_qcom.schedules.hexagon.family import Destination
 from tvm_qcom.schedules.hexagon.layout import Padded
@@ -41,16 +42,30 @@ class Tile(NamedTuple):
 def choose_tiles(chain: Chain, target: Target) -> list[Tile]:
     """As few as fit the chip. A softmax takes a vector of rows at once, if they are short."""
     count, (rows, keys) = matrices(chain.scores), chain.scores.shape[-2:]
-    row_bytes = keys * max(tensor.itemsize for tensor in chain.inner)
-    height = max(target.l2_bytes // _TILES_IN_L2 // row_bytes, _FEWEST_ROWS)
+    height = max(_most_scores(chain, target) // keys, _FEWEST_ROWS)
     together = _even_part(count, max(height // rows, 1))
     if height < rows:
-        height = height // VECTOR * VECTOR or _even_part(rows, height)
+        lanes = VECTOR // chain.scores.itemsize
+        height = height // lanes * lanes or _even_part(rows, height)
     return [
         Tile(range(count)[first : first + together], range(rows)[start : start + height])
         for first in range(0, count, together)
         for start in range(0, rows, height)
     ]
+
+
+def _most_scores(chain: Chain, target: Target) -> int:
+    """How many a tile has room for.
+
+    Only vectors touch the planes' sums, so they may also take half of VTCM. The other half is for
+    what they are joined into, and for the kernels' scratch memory.
+    """
+    room = target.l2_bytes // _TILES_IN_L2
+    most = room // max(tensor.itemsize for tensor in chain.inner if tensor not in chain.plane_sums)
+    if not chain.plane_sums:
+        return most
+    sum_bytes = sum(tensor.itemsize for tensor in chain.plane_sums)
+    return min(most, (room + dependable_vtcm(target) // 2) // sum_bytes)
 
 
 def _even_part(total: int, most: int) -> int:
@@ -89,7 +104,7 @@ class TiledProgram(HexagonProgram):
                 for place, x in enumerate(node.inputs)
             ]
             y = node.output
-            parts[y] = replace(y, shape=(len(tile.matrices), len(tile.rows), y.shape[-1]))
+            parts[y] = _part(y, len(tile.matrices), len(tile.rows))
             if y is not chain.output:
                 self.readers[parts[y]] = self.readers[y]
             small = replace(node, inputs=inputs, outputs=[parts[y]])
@@ -112,13 +127,14 @@ class TiledProgram(HexagonProgram):
         key = x, picks, rows
         if key in self._operand_parts:
             return self._operand_parts[key]
-        part = replace(x, shape=(len(picks), len(rows), x.shape[-1]))
+        part = _part(x, len(picks), len(rows))
         self.readers[part] = [node]
         if x.data is not None:
-            part.data = x.data.reshape(-1, *x.shape[-2:])[list(picks), rows.start : rows.stop]
+            whole = x.data.reshape(1, -1, *x.shape[-2:])
+            part.data = whole[:, list(picks), rows.start : rows.stop]
         else:
             self._copy_part(x, part, picks, rows)
-        if is_second_factor:  # The next rows of its head read it too.
+        if node.op == "batch_matmul":  # Other planes read it too, or the next rows of its head.
             self._operand_parts[key] = part
         return part
 
@@ -135,9 +151,14 @@ class TiledProgram(HexagonProgram):
         moves.copy(self, source, self.reserve(y, layout), axes, write=start)
 
 
+def _part(tensor: Tensor, count: int, rows: int) -> Tensor:
+    """So many matrices of so many rows, with the four axes that ``byte_planes`` takes."""
+    return replace(tensor, shape=(1, count, rows, tensor.shape[-1]))
+
+
 def _axes(part: Tensor, source: Padded, result: Padded) -> list[moves.Axis]:
     """Those of a copy of so many matrices and rows as the part has, between two layouts."""
-    read, written = ((part.shape[0], layout.width, layout.pitch) for layout in (source, result))
+    read, written = ((matrices(part), layout.width, layout.pitch) for layout in (source, result))
     axes = moves.between(read, written, part.itemsize)
-    axes[1] = axes[1]._replace(size=part.shape[1])
+    axes[1] = axes[1]._replace(size=part.shape[-2])
     return axes

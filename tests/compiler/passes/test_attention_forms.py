@@ -138,7 +138,12 @@ def test_dinov2_has_no_scalar_op(exporter, form, command, tmp_path):
     (samples := tmp_path / "samples").mkdir()
     np.save(samples / "image.npy", net.feeds["x0"])
     assert command("quantize", floats, "--samples", samples, "-o", quantized).status == 0
-    for path, target in itertools.product((floats, quantized), ("hexagon", "adreno")):
+    cases = [*itertools.product((floats, quantized), ("hexagon", "adreno"))]
+    if (exporter, form) == ("dynamo", "sdpa"):
+        cases.append((wide := tmp_path / "int16.onnx", "hexagon"))
+        flags = "--samples", samples, "--activations", "16"
+        assert command("quantize", floats, *flags, "-o", wide).status == 0
+    for path, target in cases:
         program = stages.schedule(stages.load(path), targets.resolve(target), "fp32")
         assert "attention" in {node.op for node in program.graph.nodes}
         assert [choice.reason for choice in program.choices if choice.reason] == []
