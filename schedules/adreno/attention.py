@@ -128,6 +128,10 @@ class _Kernel:
         key_slice = k.let(tirx.min(first_key, self.used - 1) >> 2)
         scale = splat(k.number(self.attrs.scale))
         scores = [k.let(total * scale) for total in self._products(key_slice)]
+        if softcap := self.attrs.softcap:
+            cap, inverse = splat(k.number(softcap)), splat(k.number(1 / softcap))
+            ratios = [k.let(score * inverse) for score in scores]
+            scores = [k.let(_each_lane(tirx.tanh, ratio) * cap) for ratio in ratios]
         if has_mask(self.node):
             mask = k.input(self.node.inputs[3])
             rows = [

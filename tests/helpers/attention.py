@@ -10,7 +10,9 @@ from tvm_qcom.graph.attention import Cache, attend, attend_cached, cache_shapes
 from tvm_qcom.graph.builder import Builder
 
 
-def reference(query, keys, values, scale, mask=0, position=None, causal=False, guard="none"):
+def reference(
+    query, keys, values, scale, mask=0, position=None, causal=False, guard="none", softcap=None
+):
     """Keys and values are [batch, head, position, channel]. Only those that are seen are read."""
     (batch, heads, queries, _), length = query.shape, keys.shape[2]
     first = np.broadcast_to(length - queries if position is None else position, batch)
@@ -20,7 +22,9 @@ def reference(query, keys, values, scale, mask=0, position=None, causal=False, g
         seen = slice(max(int(first[n]) + (t + 1 if causal else queries), 0))
         k, v = (x[n, h * keys.shape[1] // heads, seen].astype(float) for x in (keys, values))
         with np.errstate(all="ignore"):
-            scores = np.float32(k @ query[n, h, t] * scale) + mask[n, h, t, seen]
+            scores = k @ query[n, h, t] * scale
+            scores = softcap * np.tanh(scores / softcap) if softcap else scores
+            scores = np.float32(scores) + mask[n, h, t, seen]
             powers = np.exp(scores.astype(float) - scores.max(initial=-np.inf))
             row = powers @ v / powers.sum()
         is_cleared = {"masked": (scores == -np.inf).all(), "nan": not powers.sum() > 0}
@@ -53,6 +57,7 @@ class Case(NamedTuple):
     causal: bool = False
     transposed: bool = False
     guard: str = "none"
+    softcap: object = None
 
     def operands(self, rng):
         """The query, keys and values. What lies past the position is NaN."""
@@ -75,7 +80,8 @@ class Case(NamedTuple):
         if isinstance(mask, tuple):
             mask = f.rng.standard_normal(mask, "float32")
         stored_keys = keys.swapaxes(2, 3).copy() if self.transposed else keys
-        scale, options = self.depth**-0.5, {"causal": self.causal, "guard": self.guard}
+        scale = self.depth**-0.5
+        options = {"causal": self.causal, "guard": self.guard, "softcap": self.softcap}
         y = attend(
             f.b,
             *map(f.input, (query, stored_keys, values)),

@@ -29,7 +29,7 @@ def test_the_definition():
     f = Formulas()
     cases = [
         Case(3, 9, 5, 7, (4, 2), 2, "float16", (2, 1, 3, 9), [1, 5], causal=True, transposed=True),
-        Case(3, 40, mask=hidden_rows(-np.inf), position=30),
+        Case(3, 40, mask=hidden_rows(-np.inf), position=30, softcap=1.5),
         Case(3, 40, mask=hidden_rows(-np.inf), guard="masked"),
         Case(3, 40, mask=hidden_rows(np.nan), guard="nan", position=20),
     ]
@@ -65,9 +65,9 @@ KERNEL_CASES = [
     Case(37, 70, 40, 33, (2, 2), 2, mask=(2, 1, 1, 70)),
     Case(1, 75, 72, 64, (3, 3)),
     Case(9, 9, 16, 16, guard="nan"),  # Each product is a single register tile.
-    Case(1, 200, 64, 64, (6, 2), 2, "float16", (1, 6, 1, 200), [64, 150]),
+    Case(1, 200, 64, 64, (6, 2), 2, "float16", (1, 6, 1, 200), [64, 150], softcap=30.0),
     Case(5, 128, 64, 40, (4, 2), dtype="float16", position=62, causal=True, transposed=True),
-    Case(9, 136, 25, 80, (4, 2), 2, "float16", position=[127, 58], causal=True),
+    Case(9, 136, 25, 80, (4, 2), 2, "float16", position=[127, 58], causal=True, softcap=0.7),
     Case(3, 40, mask=hidden_rows(-np.inf), guard="masked", position=30, transposed=True),
 ]
 

@@ -59,6 +59,7 @@ def attend(
     values: Tensor,
     scale: float,
     *,
+    softcap: float | None = None,
     mask: Tensor | None = None,
     position: Tensor | None = None,
     causal: bool = False,
@@ -79,6 +80,7 @@ def attend(
     position = b.cast(b.reshape(position, () if position.size == 1 else [-1]), "int32")
     attrs = AttentionAttrs(
         scale=float(scale),
+        softcap=softcap,
         causal=causal,
         transposed_keys=transposed_keys,
         guard=guard,

@@ -166,6 +166,8 @@ class SoftmaxAttrs(Attrs):
 class AttentionAttrs(Attrs):
     scale: float
     """The products of queries and keys are multiplied by it."""
+    softcap: float | None = None
+    """A scaled product ``x`` becomes ``softcap * tanh(x / softcap)``, before it gets the mask."""
     causal: bool = False
     transposed_keys: bool = False
     """Whether the keys' last axis counts their positions, and not their channels."""

@@ -71,8 +71,10 @@ def test_group_query_attention():
     add_grouped(net, 1, [7, 3], 10, extra=tables, do_rotary=1)
     add_grouped(net, 3, [8], 10, packed=True, extra=tables, do_rotary=1, rotary_interleaved=1)
     add_grouped(net, 4, [4], 0, total=4, scale=0.1, local_window_size=2)
-    add_grouped(net, 1, [6], 5, total=6, extra=(None, None, None, net.input(1, 4, 1, 6)))
-    assert count(checked_graph(net), "attention") == 4
+    bias = None, None, None, net.input(1, 4, 1, 6)
+    add_grouped(net, 1, [6], 5, total=6, extra=bias)
+    add_grouped(net, 1, [6], 6, extra=bias, softcap=1.5)
+    assert count(checked_graph(net), "attention") == 5
 
 
 @pytest.mark.parametrize("tokens", [1, 3])

@@ -79,6 +79,15 @@ def test_masks_that_are_added_or_filled_in():
     assert len(attention_nodes(net)) == 5
 
 
+def test_soft_caps():
+    net = Net(23)
+    query, keys, values = operands(net)
+    net.Attention(query, keys, values, kept_keys(net), softcap=1.5)
+    capped = net.Mul(net.Tanh(net.Div(products(net, net.Mul(query, 0.5), keys), 4.0)), 4.0)
+    net.MatMul(net.Softmax(net.Mul(net.Add(capped, net.input(5, 6)), 0.5)), values)
+    assert [node.attrs.softcap for node in attention_nodes(net)] == [1.5, 2]
+
+
 def test_what_the_op_cannot_do_is_left_alone():
     net = Net()
     query, keys, values = operands(net)
@@ -90,6 +99,8 @@ def test_what_the_op_cannot_do_is_left_alone():
     net.MatMul(net.Softmax(net.Add(filled, net.input(5, 6))), values)
     shares = net.Softmax(products(net, query, keys))
     net.MatMul(net.Where(kept_keys(net), 0.0, shares), values)
+    for inner in (net.Tanh, lambda scores: net.Add(scores, net.input(5, 6))):
+        net.MatMul(net.Softmax(net.Tanh(inner(products(net, query, keys)))), values)
     assert "attention" not in {node.op for node in checked_graph(net).nodes}
 
 

@@ -3,9 +3,10 @@
 Before: ``batch_matmul(softmax(batch_matmul(q * a, transpose(repeat(k)) * a) + mask), repeat(v))``
 After:  ``attention(q, k, v, mask, scale=a * a)``
 
-Between the products there may be reshapes of the leading axes, casts, constant factors, added
-masks, selects of a constant fill, and a guard that replaces the softmax's NaNs by zeros. Products
-of quantized tensors stay as they are, and so does attention whose scores or weights are read again.
+Between the products there may be reshapes of the leading axes, casts, constant factors, a soft
+cap, added masks, selects of a constant fill, and a guard that replaces the softmax's NaNs by zeros.
+Products of quantized tensors stay as they are, and so does attention whose scores or weights are
+read again.
 """
 
 import functools
@@ -25,13 +26,20 @@ from tvm_qcom.compiler.passes.patterns import (
     apply_rules,
 )
 from tvm_qcom.compiler.passes.rearranged import Heads
-from tvm_qcom.compiler.passes.scores import Scores, Step, is_float, keeps_rows, paths
+from tvm_qcom.compiler.passes.scores import (
+    Scores,
+    Step,
+    caps_only_products,
+    is_float,
+    keeps_rows,
+    paths,
+)
 from tvm_qcom.graph import Graph, Node, Tensor, exactness
 from tvm_qcom.graph.attention import attend
 from tvm_qcom.graph.attributes import MatmulAttrs, RowGuard, SoftmaxAttrs
 from tvm_qcom.graph.builder import Builder
 
-_MOST_STEPS = 12
+_MOST_STEPS = 15
 
 SHARES, VALUES = Capture(is_float), Capture(is_float)
 NAN_GUARD = Op("select", Op("not_equal", SHARES, SHARES), Number(0), SHARES)
@@ -68,7 +76,7 @@ class _Fuser:
             if len(softmaxes) != 1 or not self._can_replace(nodes, match.root):
                 continue
             before, (softmax, *after) = path[: softmaxes[0]], path[softmaxes[0] :]
-            if all(keeps_rows(step.node) for step in after):
+            if caps_only_products(before) and all(keeps_rows(step.node) for step in after):
                 return _attention(b, match, before, softmax.node)
         return None
 
@@ -113,6 +121,7 @@ def _attention(b: Builder, match: Match, path: list[Step], softmax: Node) -> Ten
         b.transpose(keys.build(b), (0, 1, 3, 2) if is_transposed else (0, 1, 2, 3)),
         values.build(b),
         scores.scale * query.factor * keys.factor,
+        softcap=scores.softcap,
         mask=scores.mask,
         transposed_keys=is_transposed,
         guard="nan" if match.nodes_of(NAN_GUARD) else guard,

@@ -1,7 +1,7 @@
 """Follows written-out attention from its first product, and sums up what is done to the scores."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tvm_qcom.compiler.passes import rearranged
@@ -45,7 +45,7 @@ def paths(tensor: Tensor, producers: Mapping[Tensor, Node], most: int) -> Iterat
 def _places_of_scores(node: Node) -> list[int]:
     if not node.inputs:
         return []
-    if node.op == "softmax" or keeps_rows(node):
+    if node.fn in ("softmax", "tanh") or keeps_rows(node):
         return [0]
     if scaled := rearranged.scaling(node):
         return [node.inputs.index(scaled[0])]
@@ -56,12 +56,22 @@ def _places_of_scores(node: Node) -> list[int]:
     return [place for place in places if node.inputs[place].shape == node.output.shape]
 
 
+def caps_only_products(steps: Sequence[Step]) -> bool:
+    """Whether no tanh comes after a mask or another tanh, which ``Scores`` could not follow."""
+    changes = [step.node.fn for step in steps if step.node.fn in ("tanh", "add", "select")]
+    return "tanh" not in changes[1:]
+
+
 class Scores:
-    """What the steps before the softmax do: ``product * scale + mask``, or a fill."""
+    """What the steps before the softmax do: ``product * scale + mask``, or a fill.
+
+    With a ``softcap``, the first term is ``softcap * tanh(product * scale / softcap)``.
+    """
 
     def __init__(self, b: Builder, leading: tuple[int, ...]) -> None:
         self.b, self.leading = b, leading
         self.scale = 1.0
+        self.softcap: float | None = None
         self.mask: Tensor | None = None
         self.fills: list[float] = []
         self.terms: list[Tensor] = []
@@ -69,6 +79,7 @@ class Scores:
 
     def multiply(self, factor: float) -> None:
         self.scale *= factor
+        self.softcap = self.softcap and self.softcap * factor
         self.fills = [fill * factor for fill in self.fills]
         if self.mask and factor != 1:
             self.mask = self.b.binary("mul", self.mask, factor)
@@ -77,6 +88,8 @@ class Scores:
         b = self.b
         if scaled := rearranged.scaling(node):
             self.multiply(scaled[1])
+        elif node.fn == "tanh":
+            self.softcap = 1.0
         elif node.op == "select":
             fill = float(only_value(node.inputs[3 - place]) or 0)
             choices = [self.mask or b.constant(0, "float32"), b.constant(fill, "float32")]

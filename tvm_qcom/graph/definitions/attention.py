@@ -87,7 +87,10 @@ def attention(
 
     def score(n: Expr, h: Expr, t: Expr, key: Expr) -> Expr:
         bias = working(mask(*broadcast_index(extent(mask), (n, h, t, key))))
-        total = products[n, h, t, key] * attrs.scale + bias
+        scaled = products[n, h, t, key] * attrs.scale
+        if attrs.softcap:
+            scaled = te.tanh(scaled / attrs.softcap) * attrs.softcap
+        total = scaled + bias
         if attrs.replace_below is not None:
             total = tirx.Select(bias <= tirx.const(attrs.replace_below, "float32"), bias, total)
         return tirx.Select(sees(n, t, key), total, lowest)

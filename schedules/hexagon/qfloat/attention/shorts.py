@@ -83,7 +83,7 @@ class ShortTask:
                 b.store(tile.scratch, self._at(r, i), b.vdealh(words))
         self._multiply(packed.keys, tile.count(tile.keys, LANES), depth, places.scores)
         blocks = tile.count(tile.keys, BLOCK)
-        if tile.spec.mask:
+        if tile.spec.mask or tile.spec.attrs.softcap:
             units, rates = tile.spread(self.score_units), [math.log2(math.e)] * len(tile.rows)
             peaks = tile.find_peaks(2 * blocks, lambda r, sums: self._to_float(sums, units[r]))
         else:  # Only the differences of scores matter, so their unit can wait.

@@ -182,15 +182,20 @@ class Tile:
     def find_peaks(self, vectors: Expr, score: Callable[[int, Expr], Expr]) -> Expr:
         """Finish the scores in scratch memory, and give each row's greatest.
 
-        ``score(row, vector)`` makes floats of what is stored. They get the mask, and -inf for the
-        keys that are not seen. A NaN counts as +inf, so a row is sound if its peak is finite.
+        ``score(row, vector)`` makes floats of what is stored. They get the soft cap, the mask, and
+        -inf for the keys that are not seen. A NaN counts as +inf, so a row is sound if its peak is
+        finite.
         """
         b, f, spec, scores = self.b, self.f, self.spec, self.places.scores
         has_unseen = spec.position_step is not None or spec.sizes.keys % BLOCK
+        if softcap := spec.attrs.softcap:
+            self._cap(vectors, score, softcap)
         peaks = [b.cell(self.floats.vector(-math.inf)) for _ in self.rows]
         with b.loop(vectors) as i:
             keys = b.vaddw(self._lanes(), b.splat(i * LANES))
-            values = [score(r, self.load(scores, i, r)) for r in self.rows]
+            values = [self.load(scores, i, r) for r in self.rows]
+            if not softcap:
+                values = [score(r, value) for r, value in enumerate(values)]
             for r, value in enumerate(values):
                 if spec.mask:
                     mask = b.load(self.operands.mask, (self._mask_rows[r] + i) * VECTOR)
@@ -200,6 +205,14 @@ class Tile:
                 self.store(scores, i, r, value)
                 peaks[r].set(self.floats.max(peaks[r].get(), value))
         return self.fold(self.floats.max, [peak.get() for peak in peaks])
+
+    def _cap(self, vectors: Expr, score: Callable[[int, Expr], Expr], softcap: float) -> None:
+        """Store the capped scores. The tanh needs all the registers, so it has its own loop."""
+        floats, scores = self.floats, self.places.scores
+        with self.b.loop(vectors) as i:
+            ratios = [floats.mul(score(r, self.load(scores, i, r)), 1 / softcap) for r in self.rows]
+            for r, ratio in enumerate(ratios):
+                self.store(scores, i, r, floats.mul(functions.tanh(floats, ratio), softcap))
 
     def _masked(self, score: Expr, mask: Expr) -> Expr:
         f, threshold = self.f, self.spec.attrs.replace_below

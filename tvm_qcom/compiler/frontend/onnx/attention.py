@@ -142,8 +142,8 @@ def _with_room(b: Builder, past: Tensor | None, new: Tensor, capacity: int) -> T
 
 def _group_query_attention(b: Builder, op: Op) -> list[Tensor]:
     """The caches keep their length, unless a constant total length says that they grow."""
-    for name, only in (("softcap", 0), ("qk_output", 0), ("sliding_window_cache", 0)):
-        op.choice(name, (only,), only)
+    for name in ("qk_output", "sliding_window_cache"):
+        op.choice(name, (0,), 0)
     op.choice("smooth_softmax", (-1, 0), 0)
     query, *new = _split_heads(b, op)
     pasts, (last, total), queries = op.inputs[3:5], op.inputs[5:7], query.shape[1]
@@ -182,7 +182,11 @@ def _group_query_attention(b: Builder, op: Op) -> list[Tensor]:
             is_recent, mask or b.constant(0, query.dtype), b.constant(-math.inf, query.dtype)
         )
     op.choice("causal", (1,), 1)
-    y = attend(b, query, keys, values, _scale(op, query), mask=mask, position=position, causal=True)
+    scale, cap = _scale(op, query), op.attrs.get("softcap", 0)
+    softcap = cap if cap > 0 else None
+    y = attend(
+        b, query, keys, values, scale, softcap=softcap, mask=mask, position=position, causal=True
+    )
     y = b.reshape(b.transpose(y, _SWAP), (query.shape[0], queries, -1))
     return [y, *(clear_stale_rows(b, cache, position, queries) for cache in (keys, values))]
 
