@@ -66,6 +66,7 @@ def test_every_value_of_every_knob(monkeypatch, family, shape, outputs, attrs):
     ],
 )
 @pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.usefixtures("without_the_narrow_family")
 def test_random_layers_with_random_knobs(monkeypatch, family, makers, seed):
     rng = np.random.default_rng([1, seed])
     graphs = [make(rng) for make in makers * 2]
