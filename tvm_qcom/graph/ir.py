@@ -13,7 +13,7 @@ import numpy as np
 from tvm_qcom.graph.attributes import Attrs, Bounds, ClampAttrs, FunctionAttrs, JoinAttrs, Pair
 
 if TYPE_CHECKING:
-    from tvm_qcom.graph.ops import OpDef
+    from tvm_qcom.graph.ops.op_def import OpDef
 
 SomeAttrs = TypeVar("SomeAttrs", bound=Attrs)
 
