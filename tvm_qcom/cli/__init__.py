@@ -137,7 +137,7 @@ class _Parser(argparse.ArgumentParser):
         for name, value in vars(args).items():
             values = value if isinstance(value, list) else [value]
             if "" in values and name != "key":  # A server may have no key.
-                self.error(f"the value of {name} is empty. Give one, or leave the option out.")
+                self.error(f"the value of {name} is empty. Give it one.")
         return args
 
 

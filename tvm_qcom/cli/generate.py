@@ -60,8 +60,9 @@ def _prepare(args: argparse.Namespace) -> tuple["Request", "Artifact", str]:
     from tvm_qcom.tools import generate
 
     given = {name: getattr(args, name) for name in _SAMPLING if getattr(args, name) is not None}
-    if given and "temperature" not in given:
-        flag = "--" + next(iter(given)).replace("_", "-")
+    idle = [name for name in ("top_k", "top_p") if name in given and "temperature" not in given]
+    if idle:
+        flag = "--" + idle[0].replace("_", "-")
         raise InputError(f"{flag} does nothing at the default temperature of 0. Add --temperature.")
     sampler, artifact = Sampler(**given), None
     if is_artifact(args.model):
