@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tvm_qcom.tools.loading import load
     from tvm_qcom.tools.tuning.tune import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "InputError",
