@@ -137,6 +137,7 @@ def check_imports(environment):
         import importlib, importlib.util, pkgutil, sys, tvm
         assert sys.modules["tvm_qcom._plugin"].__file__.startswith(sys.prefix)
         optional = ["pytest", "onnxruntime", "ai_edge_litert"]
+        optional += ["gguf", "huggingface_hub", "jinja2", "safetensors", "tokenizers"]
         assert not any(map(importlib.util.find_spec, optional))
         for module in pkgutil.walk_packages(sys.modules["tvm_qcom"].__path__, "tvm_qcom."):
             try:
@@ -183,11 +184,13 @@ def check_serving(environment, installed):
             server.terminate()
 
 
-def check_that_oracles_are_asked_for(installed):
+def check_that_extras_are_asked_for(installed):
     quantize = ["quantize", "layer.onnx", "--samples", "samples", "-o", "int8.onnx"]
     assert "pip install onnxruntime" in installed(*quantize, status=1)
     verify = ["verify", model_path("ad01_int8.tflite")]
     assert "pip install ai-edge-litert" in installed(*verify, status=1)
+    Path("chat.gguf").write_bytes(b"GGUF")
+    assert "tvm-qcom[text]" in installed("generate", "chat.gguf", "--prompt", "Hello", status=1)
 
 
 def test_the_wheel_works_with_only_what_it_declares(environment, installed, layer):
@@ -198,4 +201,4 @@ def test_the_wheel_works_with_only_what_it_declares(environment, installed, laye
     check_tuning(installed)
     check_serving(environment, installed)
     check_hexagon(installed)
-    check_that_oracles_are_asked_for(installed)
+    check_that_extras_are_asked_for(installed)
