@@ -239,9 +239,10 @@ def test_only_a_hub_name_goes_to_the_hub_and_its_weights_come_last(refusal, tmp_
     assert asked[2:] == [("big/model", False)]
 
 
-def test_a_missing_extra_is_named(refusal, tmp_path, monkeypatch):
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     models.write_gguf(tmp_path / "m.gguf", MODEL)
     monkeypatch.delitem(sys.modules, "tvm_qcom.language.folder")
     monkeypatch.delattr(language, "folder")
     monkeypatch.setitem(sys.modules, "safetensors", None)
-    assert "safetensors, which the extra `text` installs" in refusal(tmp_path / "m.gguf")
+    with pytest.raises(tvm_qcom.Error, match="safetensors, which the extra `text` installs"):
+        language.read(tmp_path / "m.gguf")

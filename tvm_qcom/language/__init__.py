@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tvm_qcom.compiler.frontend import blaming
 from tvm_qcom.compiler.frontend.formats import GGUF_MAGIC
-from tvm_qcom.errors import InputError
+from tvm_qcom.errors import Error
 from tvm_qcom.language.checkpoint import Checkpoint
 
 _FILE_SUFFIXES = (".bin", ".gguf", ".json", ".onnx", ".safetensors", ".so", ".tflite")
@@ -25,7 +25,7 @@ def needing_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(
+        raise Error(
             f"language models need the package {error.name}, which the extra `text` installs: "
             "pip install 'tvm-qcom[text]'"
         ) from error
