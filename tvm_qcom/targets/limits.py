@@ -29,8 +29,10 @@ _FEWEST_PACKETS = 2000
 
 
 def macs_per_packet(dtypes: Iterable[str]) -> int:
-    """HVX's limit for a product of these types. The narrower one decides, but for 16-bit
-    activations."""
+    """HVX's limit for a product whose operands have these types.
+
+    A 16-bit integer operand is multiplied a byte at a time, so it halves the limit of 8-bit ones.
+    """
     names = set(dtypes)
     if names & {"int16", "uint16"}:
         return MACS_PER_PACKET["16-bit"]

@@ -11,6 +11,7 @@ from tvm_qcom.schedules.hexagon.layout import compact
 from tvm_qcom.schedules.hexagon.traffic import Access, dram_bytes
 from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
+from tvm_qcom.targets.limits import MACS_PER_PACKET
 
 _MOST_PACKET_GROWTH = 1.07
 """Packets are counted and traffic is only estimated, so bands may add at most 7% to the packets."""
@@ -20,7 +21,6 @@ _CACHE_SHARE = 0.75
 """Of the memory on the chip. The rest holds scratch, input sums and any copies."""
 _SAMPLED_BANDS = 6
 """By then the cache is in a steady state, so each later band moves what the last of these does."""
-_MACS_PER_PACKET = 256
 _PACKETS_PER_VECTOR = 14
 """For each vector of outputs, besides its products: 8 to multiply by the scales, and an allowance
 of 6 for its bias, packing and store, and for the depthwise layer's interleaving."""
@@ -68,7 +68,7 @@ def _packets(chain: Chain, bands: Sequence[Band], threads: int) -> float:
         if node is chain.depthwise:  # Its threads take whole strips, of two rows at stride 1.
             strip_rows = 2 if Geometry.of(node).strides[0] == 1 else 1
             rows = round_up(rows, threads * strip_rows)
-        products = node.macs / node.output.shape[1] / _MACS_PER_PACKET
+        products = node.macs / node.output.shape[1] / MACS_PER_PACKET["8-bit"]
         vectors = _row_bytes(node.output) / VECTOR
         total += _LAUNCH_PACKETS + rows * (products + vectors * _PACKETS_PER_VECTOR)
     return total * len(bands)

@@ -20,8 +20,8 @@ from tvm_qcom.schedules.hexagon.layout import CHUNK, Padded, compact
 from tvm_qcom.schedules.sizes import ceil_div, round_up
 from tvm_qcom.targets import Target
 from tvm_qcom.targets.estimate import CYCLES_PER_PACKET
+from tvm_qcom.targets.limits import MACS_PER_PACKET
 
-_MACS_PER_PACKET = 256
 _REQUANTIZE_PACKETS, _DEPTHWISE_TAP_PACKETS, _POOL_TAP_PACKETS = 12, 1.4, 2
 """For a vector of outputs on HVX, as the emulator counts them in MobileNet and ResNet."""
 _PREPARE_PACKETS = 2.5
@@ -41,7 +41,7 @@ def on_hvx(node: Node, target: Target) -> float:
         # Each lane of a chunk meets the inputs of all the groups that the chunk has outputs of.
         groups_met = min(ceil_div(CHUNK, shape.outputs // shape.groups), shape.groups)
         row_inputs = shape.window[1] * shape.channels // shape.groups * groups_met
-        products = shape.window[0] * round_up(row_inputs, WORD) * VECTOR / _MACS_PER_PACKET
+        products = shape.window[0] * round_up(row_inputs, WORD) * VECTOR / MACS_PER_PACKET["8-bit"]
         preparing *= any(shape.padding)
     computing = _launch_cycles(preparing + vectors * (products + _REQUANTIZE_PACKETS), target)
     return max(computing, node.inputs[1].nbytes / pieces.dma_bytes_per_cycle(target))

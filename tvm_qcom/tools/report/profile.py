@@ -34,17 +34,17 @@ def with_profile(
     if estimate.is_traced(steps):
         report = with_trace(report, steps)
     if unit in _PACKETS_PER_UNIT:
-        report["ops"] = [op | {"reason": _reason(op, report)} for op in report["ops"]]
+        built_for = targets.resolve(report["target"])
+        ran_on = built_for._replace(hvx_units=report.get("hvx_units", built_for.hvx_units))
+        report["ops"] = [op | {"reason": _reason(op, unit, ran_on)} for op in report["ops"]]
     return report
 
 
-def _reason(op: Mapping[str, Any], report: Mapping[str, Any]) -> str | None:
+def _reason(op: Mapping[str, Any], unit: str, ran_on: targets.Target) -> str | None:
     """Why an op is scalar, or why its measured cost is far below its unit's limit."""
     if not op["vectorized"]:
         return str(op["reason"])
-    unit, target = report["unit"], targets.resolve(report["target"])
     packets = op[f"longest_thread_{unit}"] * _PACKETS_PER_UNIT[unit]
-    ran_on = target._replace(hvx_units=report.get("hvx_units", target.hvx_units))
     shortfall = limits.shortfall(op, packets, ran_on)
     if shortfall is None or "limited_by" not in op:  # An artifact of format 1 has no causes.
         return shortfall
